@@ -1,0 +1,116 @@
+#include "client/cli/commands.h"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/report.h"
+#include "proto/wire/options.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+
+namespace gradserve::cli {
+namespace {
+
+using NamedValues = std::vector<std::pair<std::string, double>>;
+
+absl::StatusOr<NamedValues> ParseOptions(const std::vector<std::string>& texts) {
+  NamedValues options;
+  for (const std::string& text : texts) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('=', 1));
+    double value = 0;
+    if (bool flag = false; absl::SimpleAtob(parts.second, &flag)) {
+      value = flag ? 1 : 0;
+    } else if (!absl::SimpleAtod(parts.second, &value)) {
+      return absl::InvalidArgumentError("cannot read " + Quote(text) +
+                                        "; expected OPTION=VALUE, such as lr=0.01 or amsgrad=true");
+    }
+    options.emplace_back(parts.first, value);
+  }
+  return options;
+}
+
+absl::StatusOr<Input> ParseTensor(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  bool valid = equals != std::string::npos;
+  Shape shape;
+  const std::string extents = text.substr(equals + 1);
+  for (const auto extent : absl::StrSplit(extents, absl::ByAnyChar("xX,"))) {
+    valid &= absl::SimpleAtoi(extent, &shape.emplace_back());
+  }
+  if (valid) return Input(text.substr(0, equals), shape, nullptr);
+  return absl::InvalidArgumentError("cannot read " + Quote(text) +
+                                    "; expected NAME=SHAPE, such as w=784x10");
+}
+
+absl::Status Confirm(const std::string& question) {
+  if (isatty(STDIN_FILENO) == 0) {
+    return absl::InvalidArgumentError("there is no terminal to ask on; pass --yes to go ahead");
+  }
+  std::cerr << question << " [y/N] ";
+  std::string answer;
+  std::getline(std::cin, answer);
+  if (bool yes = false; absl::SimpleAtob(answer, &yes) && yes) return absl::OkStatus();
+  return absl::CancelledError("nothing was changed");
+}
+
+}  // namespace
+
+absl::Status List(const client::Client& client, const Arguments& arguments) {
+  GS_ASSIGN_OR_RETURN(const std::vector<v1::SessionInfo> sessions, client.List());
+  v1::ListResponse listing;
+  listing.mutable_sessions()->Add(sessions.begin(), sessions.end());
+  std::cout << (arguments.json ? Json(listing) : SessionTable(sessions));
+  return absl::OkStatus();
+}
+
+absl::Status Show(const client::Client& client, const Arguments& arguments) {
+  GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, client.Describe(arguments.session));
+  std::cout << (arguments.json ? Json(info) : SessionText(info));
+  return absl::OkStatus();
+}
+
+absl::Status Create(const client::Client& client, const Arguments& arguments) {
+  client::OpenOptions open{.if_exists = v1::IF_EXISTS_ERROR};
+  v1::Optimizer& optimizer = *open.settings.mutable_optimizer();
+  GS_ASSIGN_OR_RETURN(optimizer, OptimizerNamed(arguments.optimizer));
+  GS_ASSIGN_OR_RETURN(const NamedValues options, ParseOptions(arguments.options));
+  for (const auto& [name, value] : options) GS_RETURN_IF_ERROR(SetOption(optimizer, name, value));
+  for (const std::string& text : arguments.tensors) {
+    GS_ASSIGN_OR_RETURN(Input tensor, ParseTensor(text));
+    open.parameters.push_back(std::move(tensor));
+  }
+  GS_RETURN_IF_ERROR(client.Open(arguments.session, open).status());
+  return Show(client, arguments);
+}
+
+absl::Status Set(const client::Client& client, const Arguments& arguments) {
+  GS_ASSIGN_OR_RETURN(const NamedValues options, ParseOptions(arguments.options));
+  GS_ASSIGN_OR_RETURN(const v1::SessionInfo before, client.Describe(arguments.session));
+  GS_ASSIGN_OR_RETURN(const v1::Settings change,
+                      client::ChangeOf(before.settings(), arguments.group, options));
+  GS_ASSIGN_OR_RETURN(const v1::SessionInfo after, client.Set(arguments.session, change));
+  std::cout << (arguments.json ? Json(after.settings()) : SettingsText(after.settings()));
+  return absl::OkStatus();
+}
+
+absl::Status Remove(const client::Client& client, const Arguments& arguments) {
+  if (!arguments.yes) {
+    GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, client.Describe(arguments.session));
+    GS_RETURN_IF_ERROR(Confirm("Remove session " + Quote(info.name()) + ", now at step " +
+                               std::to_string(info.step()) + "?"));
+  }
+  GS_RETURN_IF_ERROR(client.Remove(arguments.session));
+  std::cout << (arguments.json ? "{}\n" : "removed " + arguments.session + "\n");
+  return absl::OkStatus();
+}
+
+absl::Status Health(const client::Client& /*client*/, const Arguments& arguments) {
+  // Connecting has checked it.
+  std::cout << (arguments.json ? "{\"status\": \"SERVING\"}\n" : "serving\n");
+  return absl::OkStatus();
+}
+
+}  // namespace gradserve::cli

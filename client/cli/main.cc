@@ -1,0 +1,75 @@
+// gradserve: reads its command line, connects, and runs one subcommand.
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "proto/wire/transport.h"
+
+namespace gradserve::cli {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  gradserve create demo --tensor w=784x10 --tensor b=10 --optimizer adam lr=0.001
+  gradserve set demo lr=0.0005
+  gradserve show demo --server 127.0.0.1:7470 --json)";
+
+using Command = absl::Status (*)(const client::Client&, const Arguments&);
+
+int Main(int argc, char** argv) {
+  CLI::App app("Inspects and manages the sessions of a gradserve server.", "gradserve");
+  app.footer(kExamples);
+  app.set_version_flag("--version", "gradserve " GRADSERVE_VERSION);
+  app.require_subcommand(1);
+  app.fallthrough();
+
+  std::string server = kDefaultAddress;
+  Arguments arguments;
+  app.add_option("--server", server, "HOST:PORT of the server")
+      ->envname("GRADSERVE_SERVER")
+      ->capture_default_str();
+  app.add_flag("--json", arguments.json, "Print JSON");
+
+  Command command = nullptr;
+  const auto add = [&](const char* name, const char* help, Command run) {
+    return app.add_subcommand(name, help)->callback([&command, run] { command = run; });
+  };
+  const auto add_for_session = [&](const char* name, const char* help, Command run) {
+    CLI::App* added = add(name, help, run);
+    added->add_option("session", arguments.session, "The session's name")->required();
+    return added;
+  };
+  add("ls", "List the sessions", List);
+  add_for_session("show", "Show a session's settings, tensors and workers", Show);
+
+  CLI::App* create = add_for_session("create", "Create a session of zeros", Create);
+  create->add_option("--tensor", arguments.tensors, "NAME=SHAPE, such as w=784x10; may be repeated")
+      ->required()
+      ->allow_extra_args(false);
+  create->add_option("--optimizer", arguments.optimizer, "The rule, such as sgd or adam")
+      ->required();
+  create->add_option("options", arguments.options, "OPTION=VALUE, such as lr=0.01");
+
+  CLI::App* set = add_for_session("set", "Change a running session's options", Set);
+  set->add_option("options", arguments.options, "OPTION=VALUE, such as lr=0.01")->required();
+  set->add_option("--group", arguments.group, "Only this group (default: all with the option)");
+
+  add_for_session("rm", "Remove a session", Remove)
+      ->add_flag("-y,--yes", arguments.yes, "Do not ask first");
+  add("health", "Exit with 0 if the server is serving", Health);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  const auto client = client::Client::Connect(server, {Seconds(0), Seconds(0)});
+  const absl::Status status = client.ok() ? command(*client, arguments) : client.status();
+  if (status.ok()) return 0;
+  std::cerr << "gradserve: " << status.message() << "\n";
+  return absl::IsInvalidArgument(status) ? 2 : 1;
+}
+
+}  // namespace
+}  // namespace gradserve::cli
+
+int main(int argc, char** argv) { return gradserve::cli::Main(argc, argv); }

@@ -1,0 +1,97 @@
+#include "client/cli/report.h"
+
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "proto/wire/options.h"
+#include "proto/wire/shape.h"
+#include "proto/wire/text.h"
+
+namespace gradserve::cli {
+namespace {
+
+using Row = std::vector<std::string>;
+
+size_t Width(const std::string& text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+std::string Table(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      text.append(row[i]).append(widths[i] + 2 - Width(row[i]), ' ');
+    }
+    text.erase(text.find_last_not_of(' ') + 1).append("\n");
+  }
+  return text;
+}
+
+std::string LossText(const v1::SessionInfo& info) {
+  if (info.diverged()) return "diverged";
+  return info.has_loss() ? absl::StrCat(info.loss()) : "-";
+}
+
+}  // namespace
+
+std::string Json(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+  options.always_print_primitive_fields = true;
+  std::string json;
+  return google::protobuf::util::MessageToJsonString(message, &json, options).ok() ? json
+                                                                                   : "null\n";
+}
+
+std::string SessionTable(const std::vector<v1::SessionInfo>& sessions) {
+  std::vector<Row> rows = {
+      {"NAME", "OPTIMIZER", "TENSORS", "PARAMETERS", "MEMORY", "STEP", "WORKERS", "LOSS"}};
+  for (const v1::SessionInfo& info : sessions) {
+    std::set<std::string> rules;
+    for (const auto& [group, optimizer] : GroupsOf(info.settings())) {
+      rules.insert(RuleName(optimizer));
+    }
+    rows.push_back({info.name(), absl::StrJoin(rules, ","), absl::StrCat(info.tensor_count()),
+                    absl::StrCat(info.parameter_count()), BytesText(info.bytes()),
+                    absl::StrCat(info.step()), absl::StrCat(info.connected_workers()),
+                    LossText(info)});
+  }
+  return Table(rows);
+}
+
+std::string SettingsText(const v1::Settings& settings) {
+  std::vector<Row> rows = {{"GROUP", "OPTIMIZER", "OPTIONS"}};
+  for (const auto& [group, optimizer] : GroupsOf(settings)) {
+    rows.push_back({group.empty() ? "-" : group, RuleName(optimizer),
+                    absl::StrJoin(ListOptions(optimizer), " ", absl::PairFormatter("="))});
+  }
+  return Table(rows);
+}
+
+std::string SessionText(const v1::SessionInfo& info) {
+  std::vector<Row> tensors = {{"TENSOR", "SHAPE", "GROUP", "STEPS"}};
+  for (const v1::Tensor& tensor : info.tensors()) {
+    tensors.push_back({tensor.name(), ShapeText(ShapeOf(tensor)),
+                       tensor.group().empty() ? "-" : tensor.group(),
+                       absl::StrCat(tensor.steps())});
+  }
+  std::vector<Row> workers = {{"WORKER", "CONNECTED", "SEQUENCE", "STALENESS"}};
+  for (const v1::WorkerInfo& worker : info.workers()) {
+    workers.push_back({worker.id(), worker.connected() ? "yes" : "no",
+                       absl::StrCat(worker.sequence()), absl::StrCat(worker.staleness())});
+  }
+  return absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), "\n",
+                      Table(tensors), workers.size() > 1 ? "\n" + Table(workers) : "");
+}
+
+}  // namespace gradserve::cli

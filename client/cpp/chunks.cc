@@ -1,0 +1,72 @@
+#include "client/cpp/chunks.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "proto/wire/status.h"
+
+namespace gradserve {
+namespace {
+
+absl::Status MalformedReply() {
+  return absl::InternalError("the server's reply does not follow the protocol");
+}
+
+}  // namespace
+
+RequestWriter::RequestWriter(Request& request) : request_(request) {
+  for (const std::span<const float> values : request.data) total_ += values.size_bytes();
+  request.header.set_total_bytes(total_);
+}
+
+grpc::ByteBuffer RequestWriter::Next() {
+  v1::ExchangeRequest continuation;
+  v1::ExchangeRequest& header = std::exchange(started_, true) ? continuation : request_.header;
+  const size_t end = std::min(total_, sent_ + kChunkBytes);
+  finished_ = end == total_;
+  header.set_offset(sent_);
+  header.set_more(!finished_);
+  while (sent_ < end) {
+    while (rest_of_tensor_.empty()) rest_of_tensor_ = std::as_bytes(request_.data[next_tensor_++]);
+    const auto part = rest_of_tensor_.first(std::min(rest_of_tensor_.size(), end - sent_));
+    if (finished_ || part.size() < FrameWriter::kWorthSharing) {
+      frame_.Copy(part);
+    } else {
+      frame_.Share(grpc::Slice(part.data(), part.size(), grpc::Slice::STATIC_SLICE));
+    }
+    sent_ += part.size();
+    rest_of_tensor_ = rest_of_tensor_.subspan(part.size());
+  }
+  return frame_.Finish(header);
+}
+
+absl::Status ReplyReader::Take(grpc::ByteBuffer& message) {
+  v1::ExchangeResponse continuation;
+  const bool first = !std::exchange(started_, true);
+  v1::ExchangeResponse& header = first ? reply_ : continuation;
+  if (!frame_.Parse(message, header)) return MalformedReply();
+  if (first && !header.has_error() && request_.place) {
+    GS_ASSIGN_OR_RETURN(places_, request_.place(header));
+  }
+  for (std::span<const std::byte> piece : frame_.data()) {
+    while (!piece.empty()) {
+      if (!FindRoom()) return MalformedReply();
+      const size_t size = std::min(piece.size(), room_.size());
+      std::memcpy(room_.data(), piece.data(), size);
+      piece = piece.subspan(size);
+      room_ = room_.subspan(size);
+    }
+  }
+  finished_ = !header.more();
+  reply_.set_diverged(header.diverged());
+  return finished_ && FindRoom() ? MalformedReply() : absl::OkStatus();
+}
+
+bool ReplyReader::FindRoom() {
+  while (room_.empty() && next_place_ < places_.size()) {
+    room_ = std::as_writable_bytes(places_[next_place_++]);
+  }
+  return !room_.empty();
+}
+
+}  // namespace gradserve

@@ -1,0 +1,56 @@
+// Cuts a request into messages, and puts a reply's messages together. Not thread-safe.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "client/cpp/link.h"
+#include "proto/wire/frame.h"
+
+namespace gradserve {
+
+class RequestWriter {
+ public:
+  explicit RequestWriter(Request& request);
+
+  bool finished() const { return finished_; }
+  // The messages point into the request's data, except for the last. That one commits the request,
+  // so it must not change if the call is abandoned and the caller reuses its arrays.
+  grpc::ByteBuffer Next();
+  // Makes the next message the last, because the server has already refused the request.
+  void CutShort() { total_ = sent_; }
+
+ private:
+  Request& request_;
+  FrameWriter frame_;
+  size_t total_ = 0;
+  size_t sent_ = 0;
+  size_t next_tensor_ = 0;
+  std::span<const std::byte> rest_of_tensor_;
+  bool started_ = false;
+  bool finished_ = false;
+};
+
+class ReplyReader {
+ public:
+  ReplyReader(const Request& request, v1::ExchangeResponse& reply)
+      : request_(request), reply_(reply) {}
+
+  bool finished() const { return finished_; }
+  absl::Status Take(grpc::ByteBuffer& message);
+
+ private:
+  // Moves on to the next place that has room. False if there is none.
+  bool FindRoom();
+
+  const Request& request_;
+  v1::ExchangeResponse& reply_;
+  FrameReader frame_;
+  std::vector<std::span<float>> places_;
+  size_t next_place_ = 0;
+  std::span<std::byte> room_;
+  bool started_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace gradserve

@@ -1,0 +1,161 @@
+#include "client/cpp/client.h"
+
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include <map>
+
+#include "client/cpp/channel.h"
+#include "grpc/health/v1/health.pb.h"
+#include "proto/wire/options.h"
+#include "proto/wire/random_id.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+
+namespace gradserve::client {
+namespace {
+
+using google::protobuf::Message;
+
+absl::Status CallUnary(const std::string& address, const std::string& method,
+                       const Message& request, Message& response, std::chrono::seconds timeout,
+                       const Interrupt& interrupt) {
+  grpc::Status status;
+  Channel channel(address);
+  channel.context.set_deadline(std::chrono::system_clock::now() + timeout);
+  const auto call = grpc::TemplatedGenericStub<Message, Message>(channel.channel)
+                        .PrepareUnaryCall(&channel.context, method, request, &channel.queue);
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  if (!channel.Next(interrupt)) {
+    channel.context.TryCancel();
+    channel.Next({});
+    return InterruptedError();
+  }
+  if (status.error_code() == grpc::DEADLINE_EXCEEDED) return absl::UnavailableError("no answer");
+  return FromGrpc(status);
+}
+
+}  // namespace
+
+absl::StatusOr<Client> Client::Connect(std::string address, ClientOptions options,
+                                       const Interrupt& interrupt) {
+  using grpc::health::v1::HealthCheckResponse;
+  const size_t colon = address.rfind(':');
+  if (colon == 0 || colon == std::string::npos || colon + 1 == address.size() ||
+      address.find_first_not_of("0123456789", colon + 1) != std::string::npos ||
+      address.find('/') != std::string::npos) {
+    return absl::InvalidArgumentError("the address is " + Quote(address) + "; expected HOST:PORT");
+  }
+  grpc::health::v1::HealthCheckRequest request;
+  request.set_service("gradserve.v1.ParameterService");
+  GS_RETURN_IF_ERROR(Persist(address, options.connect_timeout, interrupt, [&] {
+    HealthCheckResponse response;
+    absl::Status status = CallUnary(address, "/grpc.health.v1.Health/Check", request, response,
+                                    std::chrono::seconds(5), interrupt);
+    if (absl::IsNotFound(status) || absl::IsUnimplemented(status)) {
+      return absl::UnavailableError("another kind of gRPC server answered");
+    }
+    if (!status.ok() || response.status() == HealthCheckResponse::SERVING) return status;
+    return absl::UnavailableError("it is not serving");
+  }));
+  return Client(std::move(address), options);
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
+                                                      const OpenOptions& options,
+                                                      const Interrupt& interrupt) const {
+  Request request;
+  v1::OpenRequest& open = *request.header.mutable_open();
+  open.set_session(name);
+  open.set_if_exists(options.if_exists);
+  open.set_role(options.role);
+  open.set_worker(NewWorkerId());
+  if (options.settings.has_optimizer() || !options.settings.groups().empty()) {
+    *open.mutable_settings() = options.settings;
+  }
+  std::vector<std::span<const float>> values;
+  for (const Input& input : options.parameters) {
+    auto encoded = Encode(input, *open.add_tensors());
+    if (!encoded.ok()) return Annotate(encoded.status(), "session " + Quote(name));
+    values.push_back(*encoded);
+  }
+
+  auto link = std::make_unique<Link>(address_, options_);
+  // Most workers join, so ask before uploading a model.
+  absl::StatusOr<v1::ExchangeResponse> reply = absl::NotFoundError("");
+  if (options.if_exists != v1::IF_EXISTS_REPLACE || !open.has_settings()) {
+    open.set_join_only(true);
+    reply = link->Call(request, interrupt);
+  }
+  if (absl::IsNotFound(reply.status()) && open.has_settings()) {
+    open.set_join_only(false);
+    request.data = std::move(values);
+    reply = link->Call(request, interrupt);
+  }
+  GS_RETURN_IF_ERROR(reply.status());
+  return Session::FromOpen(std::move(link), *reply);
+}
+
+absl::StatusOr<std::vector<v1::SessionInfo>> Client::List(const Interrupt& interrupt) const {
+  std::vector<v1::SessionInfo> sessions;
+  v1::ListRequest request;
+  request.set_page_size(1000);
+  do {
+    v1::ListResponse page;
+    GS_RETURN_IF_ERROR(Persist(address_, options_.reconnect_timeout, interrupt, [&] {
+      return CallUnary(address_, "/gradserve.v1.ParameterService/List", request, page,
+                       std::chrono::seconds(120), interrupt);
+    }));
+    sessions.insert(sessions.end(), page.sessions().begin(), page.sessions().end());
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return sessions;
+}
+
+absl::StatusOr<v1::SessionInfo> Client::Describe(const std::string& name,
+                                                 const Interrupt& interrupt) const {
+  Request request;
+  request.header.mutable_describe()->set_session(name);
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  return reply.describe().info();
+}
+
+absl::StatusOr<v1::SessionInfo> Client::Set(const std::string& name, const v1::Settings& settings,
+                                            const Interrupt& interrupt) const {
+  Request request;
+  request.header.mutable_edit()->set_session(name);
+  *request.header.mutable_edit()->mutable_set() = settings;
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  return reply.edit().info();
+}
+
+absl::Status Client::Remove(const std::string& name, const Interrupt& interrupt) const {
+  Request request;
+  request.header.mutable_remove()->set_session(name);
+  return Link(address_, options_).Call(request, interrupt).status();
+}
+
+absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
+                                      const std::optional<std::string>& group,
+                                      const std::vector<std::pair<std::string, double>>& options) {
+  std::map<std::string, v1::Optimizer> chosen = GroupsOf(current);
+  if (group) std::erase_if(chosen, [&](const auto& entry) { return entry.first != *group; });
+  if (chosen.empty()) {
+    return absl::InvalidArgumentError("the session has no group " + Quote(group.value_or("")));
+  }
+  v1::Settings change;
+  for (const auto& [option, value] : options) {
+    absl::Status found = absl::NotFoundError("");
+    for (const auto& [name, optimizer] : chosen) {
+      GS_ASSIGN_OR_RETURN(v1::Optimizer part, OptimizerNamed(RuleName(optimizer)));
+      const absl::Status set = SetOption(part, option, value);
+      if (!found.ok()) found = set;
+      if (set.ok()) MutableGroup(change, name).MergeFrom(part);
+    }
+    if (!found.ok()) return absl::InvalidArgumentError(found.message());
+  }
+  return change;
+}
+
+}  // namespace gradserve::client

@@ -1,0 +1,64 @@
+// The way in to a gradserve server. A Client is a small value that threads may share; each session
+// that it opens has a connection of its own.
+//
+//   auto client = Client::Connect("127.0.0.1:7470");
+//   auto session = client->Open("demo", {.settings = settings, .parameters = {{"w", w}}});
+//   status = (*session)->StepInto(gradients, parameters);
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/options.h"
+#include "client/cpp/session.h"
+
+namespace gradserve::client {
+
+struct OpenOptions {
+  // Without an optimizer or groups, Open can only join.
+  v1::Settings settings;
+  // The initial values, sent only if the session has to be created. Pull to get the session's.
+  std::vector<Input> parameters;
+  v1::IfExists if_exists = v1::IF_EXISTS_JOIN;
+  v1::Role role = v1::ROLE_WORKER;
+};
+
+class Client {
+ public:
+  // Succeeds once the server at HOST:PORT says that it is serving.
+  static absl::StatusOr<Client> Connect(std::string address, ClientOptions options = {},
+                                        const Interrupt& interrupt = {});
+
+  // Creates the session, or joins it if its settings and shapes agree.
+  absl::StatusOr<std::unique_ptr<Session>> Open(const std::string& name,
+                                                const OpenOptions& options = {},
+                                                const Interrupt& interrupt = {}) const;
+
+  // Ordered by name, without tensors and workers.
+  absl::StatusOr<std::vector<v1::SessionInfo>> List(const Interrupt& interrupt = {}) const;
+  absl::StatusOr<v1::SessionInfo> Describe(const std::string& name,
+                                           const Interrupt& interrupt = {}) const;
+  // Changes a session's settings without joining it.
+  absl::StatusOr<v1::SessionInfo> Set(const std::string& name, const v1::Settings& settings,
+                                      const Interrupt& interrupt = {}) const;
+  absl::Status Remove(const std::string& name, const Interrupt& interrupt = {}) const;
+
+  const std::string& address() const { return address_; }
+
+ private:
+  Client(std::string address, ClientOptions options)
+      : address_(std::move(address)), options_(options) {}
+
+  std::string address_;
+  ClientOptions options_;
+};
+
+// A change of `options` in one group of `current`, or else in every group that has the option.
+// The group "" is the default optimizer.
+absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
+                                      const std::optional<std::string>& group,
+                                      const std::vector<std::pair<std::string, double>>& options);
+
+}  // namespace gradserve::client

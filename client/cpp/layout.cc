@@ -1,0 +1,42 @@
+#include "client/cpp/layout.h"
+
+#include "absl/strings/str_cat.h"
+#include "proto/wire/shape.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+
+namespace gradserve {
+
+absl::Status Layout::Learn(const google::protobuf::RepeatedPtrField<v1::Tensor>& tensors) {
+  for (const v1::Tensor& tensor : tensors) {
+    if (tensor.id() != entries_.size()) continue;
+    GS_ASSIGN_OR_RETURN(const size_t count, ElementCount(ShapeOf(tensor)));
+    ids_.emplace(tensor.name(), tensor.id());
+    entries_.push_back(
+        {tensor.name(), {tensor.shape().begin(), tensor.shape().end()}, tensor.group(), count});
+  }
+  return absl::OkStatus();
+}
+
+std::optional<uint32_t> Layout::Find(const std::string& name, uint32_t likely) const {
+  if (likely < entries_.size() && entries_[likely].name == name) return likely;
+  const auto found = ids_.find(name);
+  return found != ids_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+absl::StatusOr<std::span<const float>> Encode(const Input& input, v1::Tensor& tensor) {
+  const absl::StatusOr<size_t> count = ElementCount(input.shape);
+  if (!count.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("tensor ", Quote(input.name), " ", count.status().message()));
+  }
+  tensor.set_name(input.name);
+  tensor.mutable_shape()->Add(input.shape.begin(), input.shape.end());
+  tensor.set_group(input.group);
+  tensor.set_accumulator(input.accumulator);
+  if (input.steps) tensor.set_steps(*input.steps);
+  tensor.set_zeros(input.data == nullptr && *count != 0);
+  return std::span(input.data, tensor.zeros() ? 0 : *count);
+}
+
+}  // namespace gradserve

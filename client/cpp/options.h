@@ -1,0 +1,31 @@
+// How a client reaches its server, and how a caller gets out of a wait.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+namespace gradserve {
+
+using Seconds = std::chrono::duration<double>;
+
+struct ClientOptions {
+  // How long Connect keeps trying. With zero it tries once.
+  Seconds connect_timeout{10};
+  // How long a call keeps reconnecting and resending after it has lost the server. A change that
+  // is resent is applied once.
+  Seconds reconnect_timeout{120};
+};
+
+// A call that is interrupted returns CANCELLED. Its change was applied whole or not at all.
+struct Interrupt {
+  // Asked about twenty times a second while the call waits.
+  std::function<bool()> requested;
+  // Keeps the call's inputs allocated while gRPC may still read them, and may be dropped on any
+  // thread. Without it an interrupted call waits for gRPC, up to 30 s if the server is frozen.
+  std::shared_ptr<const void> inputs_owner;
+
+  bool operator()() const { return requested && requested(); }
+};
+
+}  // namespace gradserve

@@ -1,0 +1,255 @@
+#include "client/cpp/session.h"
+
+#include <chrono>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "proto/wire/shape.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+
+namespace gradserve::client {
+namespace {
+
+using Places = std::vector<std::span<float>>;
+
+const v1::Snapshot& SnapshotOf(const v1::ExchangeResponse& reply) {
+  return reply.has_step() ? reply.step().snapshot() : reply.pull().snapshot();
+}
+
+absl::Status UnexpectedTensor() {
+  return absl::InternalError("the server sent a tensor that was not asked for");
+}
+
+// Views of the snapshot's tensors with no memory yet, and their sizes.
+absl::Status ListViews(const v1::Snapshot& snapshot, const Layout& layout,
+                       std::vector<Input>& views, std::vector<size_t>& counts) {
+  views.reserve(snapshot.tensor_ids_size() + snapshot.tensors_size());
+  for (const uint32_t id : snapshot.tensor_ids()) {
+    if (id >= layout.entries().size()) return UnexpectedTensor();
+    const Layout::Entry& entry = layout.entries()[id];
+    views.emplace_back(entry.name, entry.shape, nullptr).group = entry.group;
+    counts.push_back(entry.count);
+  }
+  for (const v1::Tensor& tensor : snapshot.tensors()) {
+    Input& view = views.emplace_back(tensor.name(),
+                                     Shape(tensor.shape().begin(), tensor.shape().end()), nullptr);
+    view.group = tensor.group();
+    view.accumulator = tensor.accumulator();
+    view.steps = tensor.steps();
+    GS_ASSIGN_OR_RETURN(counts.emplace_back(), ElementCount(view.shape));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Session>> Session::FromOpen(std::unique_ptr<Link> link,
+                                                           const v1::ExchangeResponse& opened) {
+  std::unique_ptr<Session> session(new Session);
+  const v1::SessionInfo& info = opened.open().info();
+  session->link_ = std::move(link);
+  session->name_ = info.name();
+  session->identity_ = opened.open().identity();
+  session->created_ = opened.open().created();
+  session->diverged_ = opened.diverged();
+  session->version_ = info.version();
+  session->step_ = info.step();
+  GS_RETURN_IF_ERROR(session->Absorb(info));
+  return session;
+}
+
+absl::StatusOr<Tensors> Session::Step(std::span<const Input> gradients, const StepOptions& options,
+                                      const Interrupt& interrupt) {
+  Request request;
+  GS_RETURN_IF_ERROR(PrepareStep(gradients, options, request, interrupt));
+  return Fetch(request, *request.header.mutable_step()->mutable_reply(), interrupt);
+}
+
+absl::Status Session::StepInto(std::span<const Input> gradients, std::span<const Output> out,
+                               const StepOptions& options, const Interrupt& interrupt) {
+  Request request;
+  GS_RETURN_IF_ERROR(PrepareStep(gradients, options, request, interrupt));
+  return FetchInto(request, *request.header.mutable_step()->mutable_reply(), out, interrupt);
+}
+
+absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrupt& interrupt) {
+  Request request;
+  v1::Selection& selection = PreparePull(options.changed_since, request);
+  for (const std::string& name : options.names) selection.add_names(name);
+  selection.set_accumulators(options.accumulators);
+  return Fetch(request, selection, interrupt);
+}
+
+absl::Status Session::PullInto(std::span<const Output> out, std::optional<uint64_t> changed_since,
+                               const Interrupt& interrupt) {
+  Request request;
+  return FetchInto(request, PreparePull(changed_since, request), out, interrupt);
+}
+
+absl::Status Session::Apply(const Edit& edit, const Interrupt& interrupt) {
+  Request request;
+  v1::EditRequest& header = *request.header.mutable_edit();
+  header.set_session(name_);
+  GS_RETURN_IF_ERROR(Sign(*header.mutable_identity()));
+  *header.mutable_set() = edit.set;
+  if (edit.step) header.set_step(*edit.step);
+  for (const Input& input : edit.add) {
+    GS_ASSIGN_OR_RETURN(request.data.emplace_back(), Encode(input, *header.add_add()));
+  }
+  for (const Input& input : edit.load) {
+    GS_ASSIGN_OR_RETURN(request.data.emplace_back(), Encode(input, *header.add_load()));
+  }
+  GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse reply, Call(request, interrupt));
+  return Absorb(reply.edit().info());
+}
+
+absl::StatusOr<v1::SessionInfo> Session::Describe(const Interrupt& interrupt) {
+  Request request;
+  request.header.mutable_describe()->set_session(name_);
+  request.header.mutable_describe()->set_incarnation(identity_.incarnation());
+  GS_ASSIGN_OR_RETURN(v1::ExchangeResponse reply, Call(request, interrupt));
+  GS_RETURN_IF_ERROR(Absorb(reply.describe().info()));
+  return std::move(*reply.mutable_describe()->mutable_info());
+}
+
+void Session::Close() {
+  if (link_ && !identity_.worker().empty()) {
+    Request request;
+    request.header.mutable_close()->set_session(name_);
+    *request.header.mutable_close()->mutable_identity() = identity_;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    // If this fails, the server sees the stream end instead.
+    link_->CallIfConnected(request, {[&] { return std::chrono::steady_clock::now() > deadline; }})
+        .IgnoreError();
+  }
+  link_.reset();
+}
+
+absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOptions& options,
+                                  Request& request, const Interrupt& interrupt) {
+  v1::StepRequest& step = *request.header.mutable_step();
+  step.set_session(name_);
+  GS_RETURN_IF_ERROR(Sign(*step.mutable_identity()));
+  step.set_based_on(version_);
+  if (options.loss) step.set_loss(*options.loss);
+  if (options.set) *step.mutable_set() = *options.set;
+  if (options.changed_since) step.mutable_reply()->set_changed_since(*options.changed_since);
+
+  GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("gradient", gradients, interrupt));
+  step.mutable_tensor_ids()->Add(ids.begin(), ids.end());
+  request.data.reserve(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    request.data.emplace_back(gradients[i].data, layout_.entries()[ids[i]].count);
+  }
+  return absl::OkStatus();
+}
+
+v1::Selection& Session::PreparePull(std::optional<uint64_t> changed_since, Request& request) const {
+  v1::PullRequest& pull = *request.header.mutable_pull();
+  pull.set_session(name_);
+  pull.mutable_identity()->set_incarnation(identity_.incarnation());
+  if (changed_since) pull.mutable_reply()->set_changed_since(*changed_since);
+  return *pull.mutable_reply();
+}
+
+absl::Status Session::Sign(v1::Identity& identity) {
+  if (identity_.worker().empty()) {
+    return Refusal(absl::FailedPreconditionError("was opened as a reader, and cannot be changed"));
+  }
+  identity_.set_sequence(identity_.sequence() + 1);
+  identity = identity_;
+  return absl::OkStatus();
+}
+
+template <typename Float>
+absl::StatusOr<std::vector<uint32_t>> Session::Resolve(const char* kind,
+                                                       std::span<const View<Float>> views,
+                                                       const Interrupt& interrupt) {
+  std::vector<uint32_t> ids;
+  ids.reserve(views.size());
+  for (const View<Float>& view : views) {
+    std::optional<uint32_t> id = layout_.Find(view.name, ids.empty() ? 0 : ids.back() + 1);
+    if (!id) {
+      GS_RETURN_IF_ERROR(Describe(interrupt).status());
+      id = layout_.Find(view.name, 0);
+    }
+    if (!id) return Refusal(NoSuchTensor(view.name, layout_.entries()));
+    const Layout::Entry& entry = layout_.entries()[*id];
+    if (view.shape != entry.shape) {
+      return Refusal(WrongShape(kind, view.name, view.shape, entry.shape));
+    }
+    if (view.data == nullptr && entry.count != 0) {
+      return Refusal(
+          absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(view.name), " has no memory")));
+    }
+    ids.push_back(*id);
+  }
+  return ids;
+}
+
+absl::StatusOr<Tensors> Session::Fetch(Request& request, v1::Selection& selection,
+                                       const Interrupt& interrupt) {
+  selection.set_known_tensors(layout_.entries().size());
+  Tensors tensors;
+  request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
+    std::vector<Input> views;
+    std::vector<size_t> counts;
+    GS_RETURN_IF_ERROR(ListViews(SnapshotOf(reply), layout_, views, counts));
+    GS_RETURN_IF_ERROR(layout_.Learn(SnapshotOf(reply).tensors()));
+    const size_t total = std::accumulate(counts.begin(), counts.end(), size_t{0});
+    std::shared_ptr<float> memory = recycler_.Allocate(total);
+    const float* next = memory.get();
+    for (size_t i = 0; i < views.size(); next += counts[i++]) views[i].data = next;
+    tensors = Tensors(std::move(views), memory);
+    return Places{{memory.get(), total}};
+  };
+  GS_RETURN_IF_ERROR(Call(request, interrupt).status());
+  return tensors;
+}
+
+absl::Status Session::FetchInto(Request& request, v1::Selection& selection,
+                                std::span<const Output> out, const Interrupt& interrupt) {
+  GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("output", out, interrupt));
+  std::vector<const Output*> by_id(layout_.entries().size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (std::exchange(by_id[ids[i]], &out[i]) == nullptr) continue;
+    return Refusal(absl::InvalidArgumentError("output " + Quote(out[i].name) + " is listed twice"));
+  }
+  selection.set_known_tensors(by_id.size());
+  selection.set_none(ids.empty());
+  selection.mutable_tensor_ids()->Add(ids.begin(), ids.end());
+  request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
+    Places places;
+    places.reserve(ids.size());
+    for (const uint32_t id : SnapshotOf(reply).tensor_ids()) {
+      if (id >= by_id.size() || by_id[id] == nullptr) return UnexpectedTensor();
+      places.emplace_back(by_id[id]->data, layout_.entries()[id].count);
+    }
+    return places;
+  };
+  return Call(request, interrupt).status();
+}
+
+absl::StatusOr<v1::ExchangeResponse> Session::Call(Request& request, const Interrupt& interrupt) {
+  if (!link_) return Refusal(absl::FailedPreconditionError("has been closed"));
+  GS_ASSIGN_OR_RETURN(v1::ExchangeResponse reply, link_->Call(request, interrupt));
+  diverged_ = reply.diverged();
+  if (reply.has_step() || reply.has_pull()) {
+    version_ = SnapshotOf(reply).version();
+    step_ = SnapshotOf(reply).step();
+  }
+  if (reply.pull().has_settings()) settings_ = reply.pull().settings();
+  return reply;
+}
+
+absl::Status Session::Absorb(const v1::SessionInfo& info) {
+  settings_ = info.settings();
+  return layout_.Learn(info.tensors());
+}
+
+absl::Status Session::Refusal(const absl::Status& cause) const {
+  return Annotate(cause, "session " + Quote(name_));
+}
+
+}  // namespace gradserve::client

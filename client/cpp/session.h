@@ -1,0 +1,112 @@
+// A worker's or a reader's handle on one session. Use it from one thread at a time.
+// A call that is refused changes nothing, and the session stays usable.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/layout.h"
+#include "client/cpp/link.h"
+#include "client/cpp/recycler.h"
+#include "client/cpp/tensor.h"
+
+namespace gradserve::client {
+
+struct StepOptions {
+  std::optional<double> loss;
+  // Settings to change, for this step and later ones.
+  std::optional<v1::Settings> set;
+  // Leaves out of the reply the tensors that have not changed since this version.
+  std::optional<uint64_t> changed_since;
+};
+
+struct PullOptions {
+  std::vector<std::string> names;  // Empty for all.
+  std::optional<uint64_t> changed_since;
+  bool accumulators = false;
+};
+
+// As v1::EditRequest.
+struct Edit {
+  v1::Settings set;
+  std::vector<Input> add;
+  std::vector<Input> load;
+  std::optional<uint64_t> step;
+};
+
+class Session {
+ public:
+  // Client::Open calls this.
+  static absl::StatusOr<std::unique_ptr<Session>> FromOpen(std::unique_ptr<Link> link,
+                                                           const v1::ExchangeResponse& opened);
+  ~Session() { Close(); }
+
+  // Pushes gradients, and returns all parameters as they are just after this update.
+  absl::StatusOr<Tensors> Step(std::span<const Input> gradients, const StepOptions& options = {},
+                               const Interrupt& interrupt = {});
+  // As Step, but fetches only the tensors in `out`, into the caller's memory. If the server is
+  // lost or the call is interrupted, `out` may be partly filled.
+  absl::Status StepInto(std::span<const Input> gradients, std::span<const Output> out,
+                        const StepOptions& options = {}, const Interrupt& interrupt = {});
+
+  absl::StatusOr<Tensors> Pull(const PullOptions& options = {}, const Interrupt& interrupt = {});
+  absl::Status PullInto(std::span<const Output> out, std::optional<uint64_t> changed_since = {},
+                        const Interrupt& interrupt = {});
+
+  // Changes settings, adds tensors or overwrites values, all at once.
+  absl::Status Apply(const Edit& edit, const Interrupt& interrupt = {});
+
+  absl::StatusOr<v1::SessionInfo> Describe(const Interrupt& interrupt = {});
+
+  // Leaves the session, which stays on the server. Waits two seconds at most.
+  void Close();
+
+  const std::string& name() const { return name_; }
+  // Whether this handle's Open made the session.
+  bool created() const { return created_; }
+  // The number of updates, and of optimizer steps, in the values last received.
+  uint64_t version() const { return version_; }
+  uint64_t step() const { return step_; }
+  // Whether a parameter has saturated.
+  bool diverged() const { return diverged_; }
+  // As of the last Open, Apply, Describe, or Pull with accumulators.
+  const v1::Settings& settings() const { return settings_; }
+
+ private:
+  Session() = default;
+
+  absl::Status PrepareStep(std::span<const Input> gradients, const StepOptions& options,
+                           Request& request, const Interrupt& interrupt);
+  v1::Selection& PreparePull(std::optional<uint64_t> changed_since, Request& request) const;
+  absl::Status Sign(v1::Identity& identity);
+
+  // The ids of `views`, asking the server if another worker may have added one.
+  template <typename Float>
+  absl::StatusOr<std::vector<uint32_t>> Resolve(const char* kind,
+                                                std::span<const View<Float>> views,
+                                                const Interrupt& interrupt);
+  absl::StatusOr<Tensors> Fetch(Request& request, v1::Selection& selection,
+                                const Interrupt& interrupt);
+  absl::Status FetchInto(Request& request, v1::Selection& selection, std::span<const Output> out,
+                         const Interrupt& interrupt);
+  absl::StatusOr<v1::ExchangeResponse> Call(Request& request, const Interrupt& interrupt);
+  absl::Status Absorb(const v1::SessionInfo& info);
+  absl::Status Refusal(const absl::Status& cause) const;
+
+  std::unique_ptr<Link> link_;  // Null once closed.
+  std::string name_;
+  v1::Identity identity_;
+  Layout layout_;
+  Recycler recycler_;
+  v1::Settings settings_;
+  bool created_ = false;
+  bool diverged_ = false;
+  uint64_t version_ = 0;
+  uint64_t step_ = 0;
+};
+
+}  // namespace gradserve::client

@@ -1,0 +1,75 @@
+// The tensors that go into a call and come out of it. All are float32 and row-major.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+
+namespace gradserve {
+
+// Row-major, so that a matrix means the same here as in NumPy and PyTorch.
+using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Vector = Eigen::VectorXf;
+using Shape = absl::InlinedVector<int64_t, 4>;
+
+// A name for memory that the caller owns.
+template <typename Float>
+struct View {
+  View(std::string name, Shape shape, Float* data)
+      : name(std::move(name)), shape(std::move(shape)), data(data) {}
+
+  // Of an Eigen matrix or vector, or a Map of one.
+  template <typename Dense>
+  View(std::string name, Dense& dense)
+      : View(std::move(name),
+             Dense::IsVectorAtCompileTime ? Shape{dense.size()} : Shape{dense.rows(), dense.cols()},
+             dense.data()) {
+    static_assert(Dense::IsVectorAtCompileTime || Dense::IsRowMajor, "use gradserve::Matrix");
+    static_assert(Dense::InnerStrideAtCompileTime == 1 &&
+                      (Eigen::internal::evaluator<std::remove_const_t<Dense>>::Flags &
+                       Eigen::LinearAccessBit) != 0,
+                  "the values must be contiguous");
+  }
+
+  std::string name;
+  Shape shape;
+  Float* data;  // In an Open or an Edit, null stands for zeros.
+
+  // As in v1::Tensor. A step uses none of these.
+  std::string group;
+  std::string accumulator;
+  std::optional<uint64_t> steps;
+};
+
+using Input = View<const float>;
+using Output = View<float>;
+
+// Values from one version of a session. They never change. Copies share them, in any thread.
+class Tensors {
+ public:
+  Tensors() = default;
+  Tensors(std::vector<Input> views, std::shared_ptr<float> memory)
+      : views_(std::move(views)), memory_(std::move(memory)) {}
+
+  // In the session's order.
+  const std::vector<Input>& views() const { return views_; }
+  const std::shared_ptr<float>& memory() const { return memory_; }
+
+  // The tensor with its last dimension as columns, so a vector is one row.
+  absl::StatusOr<Eigen::Map<const Matrix>> Get(std::string_view name,
+                                               std::string_view accumulator = "") const;
+
+ private:
+  std::vector<Input> views_;
+  std::shared_ptr<float> memory_;
+};
+
+}  // namespace gradserve

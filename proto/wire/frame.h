@@ -1,0 +1,60 @@
+// Reads and writes the messages of the Exchange stream without copying their `data` field.
+// The bytes on the wire are ordinary protobuf.
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/slice.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace gradserve {
+
+// How much data a sender puts in one message. At this size a chunk is still in the core's cache
+// when it is copied onward.
+inline constexpr size_t kChunkBytes = size_t{512} << 10;
+// The largest message that either end accepts.
+inline constexpr int kMaxMessageBytes = 64 << 20;
+
+// Builds one message after another. Not thread-safe.
+class FrameWriter {
+ public:
+  // Below this size a copy is cheaper than one more slice.
+  static constexpr size_t kWorthSharing = 2048;
+
+  void Copy(std::span<const std::byte> bytes);
+  void Share(grpc::Slice bytes);
+  size_t data_bytes() const { return data_bytes_; }
+
+  // Returns `header` with what was added as its `data`, and starts the next message.
+  grpc::ByteBuffer Finish(const google::protobuf::MessageLite& header);
+
+ private:
+  void FlushCopies();
+
+  std::vector<grpc::Slice> slices_{1};  // The first is kept for the header.
+  std::string copies_;
+  size_t data_bytes_ = 0;
+};
+
+// Takes one message apart after another. Not thread-safe.
+class FrameReader {
+ public:
+  // Parses everything but `data` into `header`. False if the message is not valid protobuf.
+  bool Parse(grpc::ByteBuffer& message, google::protobuf::MessageLite& header);
+
+  // The `data` field, in pieces that may be misaligned and may split a float. They point into
+  // `message`.
+  std::span<const std::span<const std::byte>> data() const { return data_; }
+  size_t data_bytes() const { return data_bytes_; }
+
+ private:
+  std::vector<std::span<const std::byte>> data_;
+  size_t data_bytes_ = 0;
+  std::string other_fields_;
+};
+
+}  // namespace gradserve

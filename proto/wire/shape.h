@@ -1,0 +1,41 @@
+// The checks on names and shapes that both ends make.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "gradserve/v1/session.pb.h"
+#include "proto/wire/text.h"
+
+namespace gradserve {
+
+inline constexpr size_t kMaxRank = 32;
+inline constexpr uint64_t kMaxElements = uint64_t{1} << 40;
+
+inline std::span<const int64_t> ShapeOf(const v1::Tensor& tensor) {
+  return {tensor.shape().data(), static_cast<size_t>(tensor.shape().size())};
+}
+
+// Fails on a negative dimension, or past kMaxRank or kMaxElements.
+absl::StatusOr<size_t> ElementCount(std::span<const int64_t> shape);
+
+// `kind` is what the message calls the tensor, such as "gradient".
+absl::Status WrongShape(const char* kind, const std::string& name, std::span<const int64_t> given,
+                        std::span<const int64_t> expected);
+
+// Lists the first few of `tensors`, which have a `name`.
+absl::Status NoSuchTensor(const std::string& name, const auto& tensors) {
+  constexpr size_t kShown = 5;
+  std::string message = "no tensor " + Quote(name) + (tensors.empty() ? "" : "; it has ");
+  for (size_t i = 0; i < std::min(kShown, tensors.size()); ++i) {
+    message += (i == 0 ? "" : ", ") + Quote(tensors[i].name);
+  }
+  if (tensors.size() > kShown)
+    message += " and " + std::to_string(tensors.size() - kShown) + " more";
+  return absl::InvalidArgumentError(message);
+}
+
+}  // namespace gradserve

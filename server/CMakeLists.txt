@@ -1,0 +1,19 @@
+# An object library, because nothing refers to a rule's file: it registers itself.
+file(GLOB kernels CONFIGURE_DEPENDS optim/rules/*.cc optim/magnitude.cc)
+file(GLOB core CONFIGURE_DEPENDS optim/*.cc state/*.cc session/*.cc)
+add_library(gradserve_core OBJECT ${kernels} ${core})
+target_link_libraries(gradserve_core PUBLIC gradserve_messages spdlog::spdlog)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(NOT GRADSERVE_SANITIZE)
+  # None of these changes a result. They let the compiler vectorize roots and comparisons.
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
+                              "-O3;-fno-math-errno;-fno-trapping-math")
+endif()
+target_compile_options(gradserve_core PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+
+file(GLOB rpc CONFIGURE_DEPENDS rpc/*.cc)
+# Reflection needs the service's descriptor, which no code refers to, so link all of its objects.
+add_executable(gradserve-server main.cc ${rpc} $<TARGET_OBJECTS:gradserve_service>)
+target_compile_definitions(gradserve-server PRIVATE GRADSERVE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gradserve-server PRIVATE gradserve_core gradserve_service
+                      gRPC::grpc++_reflection CLI11::CLI11)

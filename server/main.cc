@@ -1,0 +1,94 @@
+// gradserve-server: reads its flags, and serves until SIGTERM or SIGINT.
+#include <sched.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+
+#include "proto/wire/text.h"
+#include "proto/wire/transport.h"
+#include "server/optim/isa.h"
+#include "server/rpc/server.h"
+
+namespace gradserve {
+namespace {
+
+size_t UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+size_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+int Serve(const ServerOptions& options) {
+  // Blocked before any thread starts, so that only sigwait sees them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGTERM);
+  sigaddset(&stop_signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  KeepFreedBuffers();
+
+  auto server = Server::Start(options);
+  if (!server.ok()) {
+    spdlog::error("{}", std::string(server.status().message()));
+    return 1;
+  }
+  spdlog::info("gradserve {} on {}: {} threads, {} kernels, up to {} of tensors", GRADSERVE_VERSION,
+               (*server)->address(), options.threads, IsaName(BestIsa()),
+               BytesText(options.max_memory));
+  std::cout << "listening on " << (*server)->address() << std::endl;
+
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  spdlog::info("stopping on {}", signal == SIGTERM ? "SIGTERM" : "SIGINT");
+  server->reset();
+  spdlog::info("stopped");
+  return 0;
+}
+
+int Main(int argc, char** argv) {
+  ServerOptions options{kDefaultAddress, PhysicalMemory() / 5 * 4, UsableCores()};
+  double stall_seconds = 60;
+  std::string log_level = "info";
+
+  CLI::App app("A parameter server: holds optimizer sessions, and applies workers' gradients.",
+               "gradserve-server");
+  app.set_version_flag("--version", "gradserve-server " GRADSERVE_VERSION);
+  app.add_option("--listen", options.listen, "HOST:PORT to serve on; port 0 picks a free one")
+      ->capture_default_str();
+  app.add_option("--max-memory", options.max_memory,
+                 "Memory for tensors, such as 8G (default: 80% of the machine's)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->type_name("SIZE");
+  app.add_option("--threads", options.threads, "Threads for updates (default: one a core)")
+      ->check(CLI::Range(1, 1024).description(""));
+  app.add_option("--stall-timeout", stall_seconds,
+                 "Seconds that a push may stall, or wait for memory, before it is refused")
+      ->check(CLI::Range(0.1, 86400.0).description(""))
+      ->capture_default_str();
+  app.add_option("--log-level", log_level, "The least severe messages to log")
+      ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
+      ->capture_default_str();
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  options.patience =
+      std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(stall_seconds));
+
+  spdlog::set_default_logger(spdlog::stderr_color_mt("gradserve"));
+  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+  spdlog::set_level(spdlog::level::from_str(log_level));
+  return Serve(options);
+}
+
+}  // namespace
+}  // namespace gradserve
+
+int main(int argc, char** argv) { return gradserve::Main(argc, argv); }

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace gradserve {
+
+// While it lives, this thread reads and writes denormal floats as zero. A decaying average passes
+// through them, and many processors take a hundred times as long on one.
+class FlushDenormals {
+ public:
+  FlushDenormals() : saved_(Mode()) { SetMode(saved_ | kFlush); }
+  ~FlushDenormals() { SetMode(saved_); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+
+ private:
+#if defined(__x86_64__)
+  static constexpr uint64_t kFlush = 0x8040;  // MXCSR's flush-to-zero and denormals-are-zero
+  static uint64_t Mode() { return _mm_getcsr(); }
+  static void SetMode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+  static constexpr uint64_t kFlush = 1 << 24;  // FPCR.FZ
+  static uint64_t Mode() {
+    uint64_t mode;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void SetMode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+#error "gradserve runs on x86-64 and AArch64"
+#endif
+
+  uint64_t saved_;
+};
+
+}  // namespace gradserve

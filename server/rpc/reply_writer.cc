@@ -1,0 +1,38 @@
+#include "server/rpc/reply_writer.h"
+
+#include <algorithm>
+
+namespace gradserve {
+
+ReplyWriter::ReplyWriter(Reply reply) : reply_(std::move(reply)) {
+  for (const Segment& segment : reply_.data) total_floats_ += segment.values.size();
+}
+
+std::optional<grpc::ByteBuffer> ReplyWriter::Next() {
+  const size_t end = std::min(total_floats_, sent_floats_ + kChunkBytes / sizeof(float));
+  const bool last = end == total_floats_;
+  if (finished_ || (!diverged_ && (last || end > final_floats_))) return std::nullopt;
+
+  while (sent_floats_ < end) {
+    Segment& segment = reply_.data[segment_];
+    const auto part = segment.values.first(std::min(segment.values.size(), end - sent_floats_));
+    if (part.size_bytes() < FrameWriter::kWorthSharing) {
+      frame_.Copy(std::as_bytes(part));
+    } else {
+      frame_.Share(grpc::Slice(
+          const_cast<float*>(part.data()), part.size_bytes(),
+          [](void* block) { delete static_cast<Block*>(block); }, new Block(segment.block)));
+    }
+    sent_floats_ += part.size();
+    segment.values = segment.values.subspan(part.size());
+    if (segment.values.empty()) reply_.data[segment_++] = {};
+  }
+  finished_ = last;
+  reply_.header.set_more(!last);
+  reply_.header.set_diverged(last && diverged_.value_or(false));
+  grpc::ByteBuffer message = frame_.Finish(reply_.header);
+  reply_.header.Clear();
+  return message;
+}
+
+}  // namespace gradserve

@@ -1,0 +1,75 @@
+#include "server/rpc/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_builder.h>
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "proto/wire/text.h"
+#include "proto/wire/transport.h"
+#include "server/rpc/health_service.h"
+#include "server/rpc/stream_host.h"
+#include "server/rpc/unary_service.h"
+
+namespace gradserve {
+namespace {
+
+constexpr std::chrono::seconds kStopGrace{5};
+
+}  // namespace
+
+Server::Server(const ServerOptions& options)
+    : memory_(options.max_memory),
+      pool_(options.threads),
+      registry_({memory_, pool_}, options.patience) {}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+  const size_t colon = options.listen.rfind(':');
+  int port = 0;
+  if (colon == 0 || colon == std::string::npos ||
+      !absl::SimpleAtoi(options.listen.substr(colon + 1), &port) || port < 0 || port > 65535) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot listen on ", Quote(options.listen), "; expected HOST:PORT"));
+  }
+
+  std::unique_ptr<Server> server(new Server(options));
+  const Backend backend{server->registry_, server->memory_, options.patience};
+  server->service_ = std::make_unique<UnaryService>(backend);
+  server->health_ = std::make_unique<HealthService>();
+
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
+  for (const auto& [name, value] : kTransportArguments) builder.AddChannelArgument(name, value);
+  // Otherwise a second server binds the same port, and takes half of the workers.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.RegisterService(server->service_.get());
+  builder.RegisterService(server->health_.get());
+  for (size_t i = 0; i < std::max<size_t>(1, options.threads / 2); ++i) {
+    server->hosts_.push_back(
+        std::make_unique<StreamHost>(backend, *server->service_, builder.AddCompletionQueue()));
+  }
+  server->server_ = builder.BuildAndStart();
+  if (!server->server_) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", Quote(options.listen),
+                     "; check that the port is free and the host is this machine"));
+  }
+  for (const auto& host : server->hosts_) host->Start();
+  server->address_ = absl::StrCat(options.listen.substr(0, colon), ":", port);
+  return server;
+}
+
+Server::~Server() {
+  if (!server_) return;
+  health_->Stop();
+  for (const auto& host : hosts_) host->Drain();
+  server_->Shutdown(std::chrono::system_clock::now() + kStopGrace);
+  for (const auto& host : hosts_) host->Stop();
+  registry_.AwaitIdle();
+}
+
+}  // namespace gradserve

@@ -1,0 +1,44 @@
+// Accepts Exchange streams onto one loop, owns them, and ends those that stall.
+#pragma once
+
+#include <future>
+#include <memory>
+#include <unordered_map>
+
+#include "server/rpc/event_loop.h"
+#include "server/rpc/stream.h"
+#include "server/rpc/unary_service.h"
+
+namespace gradserve {
+
+class StreamHost {
+ public:
+  StreamHost(Backend backend, UnaryService& service,
+             std::unique_ptr<grpc::ServerCompletionQueue> queue)
+      : backend_(backend), service_(service), loop_(std::move(queue)) {}
+
+  // Call once the server has started.
+  void Start();
+  // From now on, ends each stream once it is between requests.
+  void Drain();
+  // Call once the server has shut down. Waits for the streams to close.
+  void Stop();
+
+ private:
+  void Accept();
+  void OnAccepted(bool ok);
+  void OnClosed(Stream* stream);
+  void Tick();
+
+  const Backend backend_;
+  UnaryService& service_;
+  EventLoop loop_;
+  // The rest belongs to the loop.
+  EventLoop::Handler on_accepted_ = [this](bool ok) { OnAccepted(ok); };
+  std::shared_ptr<Stream> accepting_;
+  std::unordered_map<Stream*, std::shared_ptr<Stream>> streams_;
+  bool draining_ = false;
+  std::promise<void> all_closed_;
+};
+
+}  // namespace gradserve

@@ -1,0 +1,47 @@
+#include "server/session/assembler.h"
+
+#include "absl/strings/str_cat.h"
+#include "proto/wire/text.h"
+
+namespace gradserve {
+
+absl::Status CheckHeader(const v1::ExchangeRequest& header, const MemoryBudget& memory) {
+  if (header.call_case() == v1::ExchangeRequest::CALL_NOT_SET) {
+    return absl::InvalidArgumentError(
+        "a chunk arrived outside a request; expected a message that sets a call");
+  }
+  if (header.total_bytes() % sizeof(float) != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("total_bytes is ", header.total_bytes(), "; expected a multiple of 4"));
+  }
+  for (const auto* tensors : {&header.open().tensors(), &header.step().gradients(),
+                              &header.edit().add(), &header.edit().load()}) {
+    for (const v1::Tensor& tensor : *tensors) {
+      if (tensor.values().empty()) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          "tensor ", Quote(tensor.name()), " lists values; on a stream they are expected in data"));
+    }
+  }
+  return memory.CouldFit(header.total_bytes());
+}
+
+absl::Status AppendChunk(const v1::ExchangeRequest& message,
+                         std::span<const std::span<const std::byte>> data, Payload& payload) {
+  const size_t expected = payload.received_bytes();
+  if (message.offset() != expected) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a chunk is ", message.offset() < expected ? "repeated" : "missing",
+                     ": got offset ", message.offset(), "; expected ", expected));
+  }
+  size_t end = expected;
+  for (const std::span<const std::byte> piece : data) end += piece.size();
+  if (end > payload.bytes() || (!message.more() && end < payload.bytes())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(end > payload.bytes() ? "the data runs on to byte " : "the data ends at byte ",
+                     end, "; expected ", payload.bytes(), " as total_bytes says"));
+  }
+  for (const std::span<const std::byte> piece : data) payload.Append(piece);
+  return absl::OkStatus();
+}
+
+}  // namespace gradserve

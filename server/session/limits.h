@@ -1,0 +1,20 @@
+// What a request may ask for. docs/protocol.md lists these.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace gradserve {
+
+inline constexpr size_t kMaxNameBytes = 128;  // Sessions, groups and workers.
+inline constexpr size_t kMaxTensorNameBytes = 512;
+inline constexpr size_t kMaxTensors = 100'000;
+inline constexpr size_t kMaxGroups = 10'000;
+inline constexpr size_t kMaxWorkers = 4096;
+
+// A name is 1 to `max_bytes` of UTF-8 with no control character, so that it prints as text.
+absl::Status CheckName(const char* kind, std::string_view name, size_t max_bytes = kMaxNameBytes);
+
+}  // namespace gradserve

@@ -1,0 +1,30 @@
+// Deals a call's payload out to its tensors, in order, and checks each one's share.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/optim/magnitude.h"
+#include "server/session/call.h"
+#include "server/state/dense_state.h"
+
+namespace gradserve {
+
+class PayloadCursor {
+ public:
+  explicit PayloadCursor(const Call& call) : call_(call) {}
+
+  // Returns where the values for `tensor` start. `kind` is what an error calls them.
+  absl::StatusOr<size_t> Take(const char* kind, const DenseTensor& tensor,
+                              float min = -kMaxMagnitude, float max = kMaxMagnitude);
+
+  // Fails if values are left over.
+  absl::Status Finish() const;
+
+ private:
+  const Call& call_;
+  size_t position_ = 0;
+  size_t taken_ = 0;
+};
+
+}  // namespace gradserve

@@ -1,0 +1,102 @@
+#include "server/session/selection.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+#include "server/session/validate.h"
+
+namespace gradserve {
+
+void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups,
+                    v1::Tensor& tensor) {
+  const DenseTensor& held = state.tensors()[id];
+  tensor.set_id(id);
+  tensor.set_name(held.name);
+  tensor.mutable_shape()->Add(held.shape.begin(), held.shape.end());
+  tensor.set_group(groups.name(held.group));
+  tensor.set_steps(held.steps);
+}
+
+absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const DenseState& state,
+                                          size_t max_bytes) {
+  Selection selection(request);
+  if (request.none()) return selection;
+  std::vector<uint32_t>& ids = selection.ids_;
+  for (const uint32_t id : request.tensor_ids()) {
+    GS_RETURN_IF_ERROR(CheckTensorId(state, id));
+    ids.push_back(id);
+  }
+  for (const std::string& name : request.names()) {
+    GS_ASSIGN_OR_RETURN(ids.emplace_back(), FindTensor(state, name));
+  }
+  if (!std::ranges::is_sorted(ids)) std::ranges::sort(ids);
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  if (ids.empty()) {
+    ids.resize(state.tensors().size());
+    std::iota(ids.begin(), ids.end(), 0);
+  }
+
+  size_t bytes = 0;
+  for (const uint32_t id : ids) {
+    const DenseTensor& tensor = state.tensors()[id];
+    size_t columns = 1;
+    if (request.accumulators()) {
+      columns += std::ranges::count_if(state.RuleOf(tensor).accumulators(),
+                                       [](const auto& slot) { return slot.has_value(); });
+    }
+    bytes += columns * tensor.range.count * sizeof(float);
+  }
+  if (bytes > max_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the reply would hold ", BytesText(bytes), "; expected at most ",
+                     BytesText(max_bytes), ". Select fewer tensors, or use the Exchange stream"));
+  }
+  return selection;
+}
+
+std::vector<Segment> Selection::Take(const DenseState& state, const Groups& groups,
+                                     v1::Snapshot& snapshot) {
+  std::vector<Segment> data;
+  for (const uint32_t id : ids_) {
+    const DenseTensor& tensor = state.tensors()[id];
+    if (request_->has_changed_since() && tensor.changed_at <= request_->changed_since()) continue;
+    if (id < request_->known_tensors() && !request_->accumulators()) {
+      snapshot.add_tensor_ids(id);
+    } else {
+      DescribeTensor(id, state, groups, *snapshot.add_tensors());
+    }
+    if (request_->accumulators()) {
+      state.Share(kParameterColumn, tensor.range, data);
+      for (size_t slot = 0; slot < kSlots; ++slot) {
+        const std::optional<Accumulator>& accumulator = state.RuleOf(tensor).accumulators()[slot];
+        if (!accumulator) continue;
+        v1::Tensor& described = *snapshot.add_tensors();
+        DescribeTensor(id, state, groups, described);
+        described.set_accumulator(std::string(accumulator->name));
+        state.Share(ColumnOf(slot), tensor.range, data);
+      }
+    } else if (!ranges_.empty() && ranges_.back().end() == tensor.range.start) {
+      ranges_.back().count += tensor.range.count;
+    } else {
+      ranges_.push_back(tensor.range);
+    }
+  }
+  for (const Range range : ranges_) state.Share(kParameterColumn, range, data);
+  return data;
+}
+
+size_t Selection::FloatsBelow(size_t position) {
+  for (; ranges_passed_ < ranges_.size(); ++ranges_passed_) {
+    const Range range = ranges_[ranges_passed_];
+    if (position < range.end()) {
+      return floats_passed_ + (std::max(position, range.start) - range.start);
+    }
+    floats_passed_ += range.count;
+  }
+  return floats_passed_;
+}
+
+}  // namespace gradserve

@@ -1,0 +1,225 @@
+#include "server/session/validate.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "proto/wire/shape.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+#include "server/session/limits.h"
+#include "server/session/payload_cursor.h"
+
+namespace gradserve {
+namespace {
+
+// Far from overflow, however long a session then runs.
+constexpr uint64_t kMaxSteps = uint64_t{1} << 62;
+
+template <typename... Parts>
+absl::Status Invalid(const char* kind, const std::string& name, const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(name), " ", parts...));
+}
+
+absl::Status CheckShape(const char* kind, const v1::Tensor& given, const DenseTensor& held) {
+  if (given.shape().empty() || std::ranges::equal(given.shape(), held.shape)) {
+    return absl::OkStatus();
+  }
+  return WrongShape(kind, held.name, ShapeOf(given), held.shape);
+}
+
+class EditValidator {
+ public:
+  EditValidator(const Call& call, const DenseState& state, const Groups& groups)
+      : cursor_(call), state_(state), groups_(groups) {}
+
+  absl::Status Add(const v1::Tensor& given) {
+    GS_RETURN_IF_ERROR(CheckName("tensor", given.name(), kMaxTensorNameBytes));
+    if (!given.accumulator().empty()) {
+      return Invalid("tensor", given.name(), "names an accumulator; expected its initial values");
+    }
+    const absl::StatusOr<size_t> count = ElementCount(ShapeOf(given));
+    if (!count.ok()) return Invalid("tensor", given.name(), count.status().message());
+    const absl::StatusOr<uint32_t> group = groups_.Find(given.group());
+    if (!group.ok()) return Annotate(group.status(), "tensor " + Quote(given.name()));
+    DenseTensor tensor{
+        given.name(), {given.shape().begin(), given.shape().end()}, *group, Range{0, *count}};
+
+    const std::optional<uint32_t> existing = state_.Find(given.name());
+    const auto id = static_cast<uint32_t>(state_.tensors().size() + change_.added.size());
+    if (!ids_.emplace(given.name(), existing.value_or(id)).second) {
+      return Invalid("tensor", given.name(), "is listed twice");
+    }
+    if (existing) {
+      std::vector<std::string> differences;
+      CompareTensor(given, state_.tensors()[*existing], groups_, differences);
+      if (!differences.empty()) return MismatchError(differences);
+      return given.zeros() ? absl::OkStatus() : cursor_.Take("tensor", tensor).status();
+    }
+    if (id == kMaxTensors) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("expected at most ", kMaxTensors, " tensors"));
+    }
+    change_.added.push_back(std::move(tensor));
+    return Fill(given, id, kParameterColumn, -kMaxMagnitude, kMaxMagnitude);
+  }
+
+  absl::Status Load(const v1::Tensor& given) {
+    const auto added = ids_.find(given.name());
+    GS_ASSIGN_OR_RETURN(const uint32_t id,
+                        added != ids_.end() ? added->second : FindTensor(state_, given.name()));
+    GS_RETURN_IF_ERROR(CheckShape("tensor", given, Tensor(id)));
+    if (!loaded_.emplace(id, given.accumulator()).second) {
+      return Invalid("tensor", given.name(), "is listed twice");
+    }
+    if (given.accumulator().empty()) {
+      return Fill(given, id, kParameterColumn, -kMaxMagnitude, kMaxMagnitude);
+    }
+    const Accumulators& accumulators = groups_.rules()[Tensor(id).group]->accumulators();
+    std::string names;
+    for (size_t slot = 0; slot < kSlots; ++slot) {
+      const std::optional<Accumulator>& accumulator = accumulators[slot];
+      if (!accumulator) continue;
+      if (accumulator->name == given.accumulator()) {
+        return Annotate(Fill(given, id, ColumnOf(slot), accumulator->min, accumulator->max),
+                        given.accumulator());
+      }
+      names.append(names.empty() ? "" : ", ").append(accumulator->name);
+    }
+    return Invalid("tensor", given.name(), "has no accumulator ", Quote(given.accumulator()),
+                   "; it has ", names.empty() ? "none" : names);
+  }
+
+  absl::StatusOr<DenseChange> Finish() && {
+    GS_RETURN_IF_ERROR(cursor_.Finish());
+    return std::move(change_);
+  }
+
+ private:
+  const DenseTensor& Tensor(uint32_t id) const {
+    const size_t held = state_.tensors().size();
+    return id < held ? state_.tensors()[id] : change_.added[id - held];
+  }
+
+  absl::Status Fill(const v1::Tensor& given, uint32_t id, size_t column, float min, float max) {
+    DenseChange::Load load{id, column, std::nullopt, std::nullopt};
+    if (given.steps() > kMaxSteps) {
+      return Invalid("tensor", given.name(), "has ", given.steps(),
+                     " steps; expected at most 2^62");
+    }
+    if (given.has_steps()) load.steps = given.steps();
+    if (!given.zeros()) {
+      GS_ASSIGN_OR_RETURN(load.source, cursor_.Take("tensor", Tensor(id), min, max));
+    }
+    change_.loads.push_back(load);
+    return absl::OkStatus();
+  }
+
+  PayloadCursor cursor_;
+  const DenseState& state_;
+  const Groups& groups_;
+  DenseChange change_;
+  absl::flat_hash_map<std::string, uint32_t> ids_;
+  absl::flat_hash_set<std::pair<uint32_t, std::string>> loaded_;
+};
+
+}  // namespace
+
+absl::StatusOr<uint32_t> FindTensor(const DenseState& state, const std::string& name) {
+  if (const std::optional<uint32_t> id = state.Find(name)) return *id;
+  return NoSuchTensor(name, state.tensors());
+}
+
+absl::Status CheckTensorId(const DenseState& state, uint32_t id) {
+  if (id < state.tensors().size()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("no tensor has id ", id, "; expected one below ", state.tensors().size()));
+}
+
+absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call& call,
+                                         const DenseState& state) {
+  DenseChange change;
+  std::vector<DenseChange::Gradient>& gradients = change.gradients;
+  gradients.reserve(step.tensor_ids_size() + step.gradients_size());
+  PayloadCursor cursor(call);
+  const auto take = [&](uint32_t id) -> absl::Status {
+    GS_ASSIGN_OR_RETURN(const size_t source, cursor.Take("gradient", state.tensors()[id]));
+    gradients.push_back({id, source});
+    return absl::OkStatus();
+  };
+  for (const uint32_t id : step.tensor_ids()) {
+    GS_RETURN_IF_ERROR(CheckTensorId(state, id));
+    GS_RETURN_IF_ERROR(take(id));
+  }
+  for (const v1::Tensor& given : step.gradients()) {
+    GS_ASSIGN_OR_RETURN(const uint32_t id, FindTensor(state, given.name()));
+    GS_RETURN_IF_ERROR(CheckShape("gradient", given, state.tensors()[id]));
+    if (given.zeros() || !given.accumulator().empty()) {
+      return Invalid("gradient", given.name(), "sets zeros or accumulator; expected values");
+    }
+    GS_RETURN_IF_ERROR(take(id));
+  }
+  GS_RETURN_IF_ERROR(cursor.Finish());
+
+  constexpr auto kId = &DenseChange::Gradient::tensor;
+  if (!std::ranges::is_sorted(gradients, {}, kId)) std::ranges::sort(gradients, {}, kId);
+  if (const auto twice = std::ranges::adjacent_find(gradients, {}, kId); twice != gradients.end()) {
+    return Invalid("gradient", state.tensors()[twice->tensor].name, "is listed twice");
+  }
+  return change;
+}
+
+absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Call& call,
+                                         const DenseState& state, const Groups& groups) {
+  if (edit.step() > kMaxSteps) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the step is ", edit.step(), "; expected at most 2^62"));
+  }
+  EditValidator validator(call, state, groups);
+  for (const v1::Tensor& tensor : edit.add()) GS_RETURN_IF_ERROR(validator.Add(tensor));
+  for (const v1::Tensor& tensor : edit.load()) GS_RETURN_IF_ERROR(validator.Load(tensor));
+  return std::move(validator).Finish();
+}
+
+void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Groups& groups,
+                   std::vector<std::string>& differences) {
+  if (!std::ranges::equal(given.shape(), held.shape)) {
+    differences.push_back(absl::StrCat("tensor ", Quote(held.name), " has shape ",
+                                       ShapeText(ShapeOf(given)), ", but the session has ",
+                                       ShapeText(held.shape)));
+  }
+  if (given.group() != groups.name(held.group)) {
+    differences.push_back(absl::StrCat("tensor ", Quote(held.name), " is in group ",
+                                       Quote(given.group()), ", but the session has it in ",
+                                       Quote(groups.name(held.group))));
+  }
+}
+
+absl::Status MismatchError(const std::vector<std::string>& differences) {
+  const auto shown = std::min<ptrdiff_t>(std::ssize(differences), 5);
+  std::string message = absl::StrJoin(differences.begin(), differences.begin() + shown, "; ");
+  if (shown < std::ssize(differences)) {
+    absl::StrAppend(&message, "; and ", std::ssize(differences) - shown, " more differences");
+  }
+  return WithReason(absl::FailedPreconditionError(message), v1::REASON_MISMATCH);
+}
+
+absl::Status LocateFault(const Call& call, const DenseState& state) {
+  const v1::StepRequest& step = call.request.step();
+  std::vector<uint32_t> ids(step.tensor_ids().begin(), step.tensor_ids().end());
+  for (const v1::Tensor& given : step.gradients()) {
+    ids.push_back(state.Find(given.name()).value_or(UINT32_MAX));
+  }
+  size_t end = 0;
+  for (const uint32_t id : ids) {
+    if (id >= state.tensors().size()) break;
+    end += state.tensors()[id].range.count * sizeof(float);
+    if (end > call.payload.received_bytes()) {
+      return Annotate(call.fault, "gradient " + Quote(state.tensors()[id].name));
+    }
+  }
+  return call.fault;
+}
+
+}  // namespace gradserve

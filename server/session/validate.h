@@ -1,0 +1,35 @@
+// Turns a request into a change that is known to be valid, or says what is wrong with it.
+// Nothing here alters a session.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/session/call.h"
+#include "server/session/groups.h"
+#include "server/state/dense_state.h"
+
+namespace gradserve {
+
+absl::StatusOr<uint32_t> FindTensor(const DenseState& state, const std::string& name);
+absl::Status CheckTensorId(const DenseState& state, uint32_t id);
+
+absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call& call,
+                                         const DenseState& state);
+
+// `groups` already has the edit's settings.
+absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Call& call,
+                                         const DenseState& state, const Groups& groups);
+
+// Appends a phrase if `given` has another shape or group than the session's tensor.
+void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Groups& groups,
+                   std::vector<std::string>& differences);
+
+// The error for `differences`, which is not empty.
+absl::Status MismatchError(const std::vector<std::string>& differences);
+
+// `call.fault`, with the name of the gradient in which the data broke off.
+absl::Status LocateFault(const Call& call, const DenseState& state);
+
+}  // namespace gradserve

@@ -1,0 +1,50 @@
+#include "server/state/payload.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "server/optim/magnitude.h"
+
+namespace gradserve {
+namespace {
+
+// Small enough that the check finds the copy in the nearest cache.
+constexpr size_t kStrideBytes = 16 << 10;
+
+}  // namespace
+
+void Payload::Append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const size_t start = received_bytes_ % PageCache::kPageBytes;
+    if (start == 0) {
+      blocks_.emplace_back(std::min(kBlockFloats, count_ - blocks_.size() * kBlockFloats),
+                           reservation_);
+    }
+    const size_t size = std::min(bytes.size(), kStrideBytes - start % kStrideBytes);
+    float* block = blocks_.back().data();
+    std::memcpy(reinterpret_cast<std::byte*>(block) + start, bytes.data(), size);
+    within_bound_ &=
+        WithinBound({block + start / sizeof(float), block + (start + size) / sizeof(float)});
+    received_bytes_ += size;
+    bytes = bytes.subspan(size);
+  }
+}
+
+void Payload::CopyTo(Range range, float* destination) const {
+  ForEachPart(range,
+              [&](Range part) { destination = std::ranges::copy(View(part), destination).out; });
+}
+
+std::optional<size_t> Payload::FindOutside(Range range, float min, float max) const {
+  std::optional<size_t> position;
+  ForEachPart(range, [&](Range part) {
+    if (position) return;
+    const std::span<const float> values = View(part);
+    const auto found =
+        std::ranges::find_if_not(values, [=](float value) { return value >= min && value <= max; });
+    if (found != values.end()) position = part.start + (found - values.begin());
+  });
+  return position;
+}
+
+}  // namespace gradserve

@@ -1,0 +1,55 @@
+import os
+import shutil
+
+import pytest
+from support.processes import Server
+from support.stock import Stock, load_protocol
+
+
+@pytest.fixture(scope="session")
+def protocol(tmp_path_factory):
+    return load_protocol(tmp_path_factory.mktemp("protocol"))
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    """Starts servers, and checks at the end that each one stops cleanly."""
+    servers = []
+
+    def start(*flags):
+        servers.append(Server(tmp_path / f"server{len(servers)}.log", *flags))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()
+
+
+@pytest.fixture
+def connect(protocol, start_server):
+    """Makes stock gRPC clients. It asks for start_server so as to close them first."""
+    clients = []
+
+    def make(server, options=()):
+        clients.append(Stock(protocol, server.address, options))
+        return clients[-1]
+
+    yield make
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture
+def stock(connect, server):
+    return connect(server)
+
+
+@pytest.fixture
+def grpcurl():
+    if not shutil.which("grpcurl") and not os.environ.get("CI"):
+        pytest.skip("needs grpcurl; ./run installs it if micromamba is on PATH")

@@ -1,0 +1,64 @@
+"""The programs under test, as real processes."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(os.environ.get("GRADSERVE_TEST_BIN", ROOT / "build/release/bin"))
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def run(*command, **options):
+    options = {"stdin": subprocess.DEVNULL, "timeout": 300} | options
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def snippets(page, language):
+    """The code blocks of a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+class Server:
+    def __init__(self, log, *flags):
+        self.log = log
+        if not any(flag.startswith("--listen") for flag in flags):
+            flags = ("--listen=127.0.0.1:0", *flags)
+        with log.open("w") as stderr:
+            self.process = subprocess.Popen(
+                [BIN / "gradserve-server", *flags], stdout=subprocess.PIPE, stderr=stderr, text=True
+            )
+        with self.process.stdout:
+            line = self.process.stdout.readline()
+        assert line.startswith("listening on "), log.read_text()
+        self.address = line.split()[-1]
+
+    def cli(self, *arguments, **options):
+        return run(BIN / "gradserve", *arguments, "--server", self.address, **options)
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def stop(self):
+        if self.process.returncode is not None:
+            return
+        self.process.terminate()
+        self.thaw()
+        try:
+            assert self.process.wait(60) == 0, self.log.read_text()
+        finally:
+            self.process.kill()

@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# What ./run and .ci/run share. Source it from the root of the checkout.
+
+install_packages() {
+  local package missing=() sudo=()
+  if ! command -v apt-get >/dev/null; then
+    echo "No apt-get here, so these are taken to be installed: $*" >&2
+    return
+  fi
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# configure NAME [CMAKE_OPTION...]
+configure() {
+  install_packages g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev \
+    protobuf-compiler protobuf-compiler-grpc libabsl-dev libspdlog-dev libeigen3-dev libcli11-dev \
+    libgtest-dev libgmock-dev zlib1g-dev dataset-fashion-mnist
+  cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    -DGRADSERVE_WERROR="${CI:-OFF}" "${@:2}"
+}
+
+# build NAME [CMAKE_OPTION...] [-- TARGET...]
+build() {
+  local name=$1 options=()
+  shift
+  while (($#)) && [[ $1 != -- ]]; do
+    options+=("$1")
+    shift
+  done
+  configure "$name" "${options[@]}"
+  CCACHE_BASEDIR=$PWD ninja -C "build/$name" -j "$(nproc)" "${@:2}"
+}
+
+run_ctest() {
+  ctest --test-dir "build/$1" --parallel 2 --output-on-failure --no-tests=error |
+    grep -vE '^ *Start|Passed'
+}
+
+# Puts an environment with the tests' packages first on PATH: that of $PYTHON, or else our own.
+use_python() {
+  if [[ -z ${PYTHON:-} ]]; then
+    PYTHON=$PWD/build/env/bin/python
+    if [[ -x $PYTHON ]]; then
+      :
+    elif command -v micromamba >/dev/null; then
+      micromamba create -q -y -p "$PWD/build/env" -c conda-forge python=3.12 pip buf grpcurl
+    else
+      install_packages python3-venv python3-dev
+      /usr/bin/python3 -m venv build/env
+    fi
+  fi
+  PYTHON=$(command -v "$PYTHON")
+  PATH=$(dirname "$PYTHON"):$PATH
+  "$PYTHON" -m pip install -q --disable-pip-version-check --root-user-action=ignore \
+    -r tests/requirements.txt
+}
