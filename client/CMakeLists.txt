@@ -8,7 +8,6 @@ target_compile_definitions(gradserve PRIVATE GRADSERVE_VERSION="${PROJECT_VERSIO
 target_link_libraries(gradserve PRIVATE gradserve_client CLI11::CLI11)
 
 if(GRADSERVE_TESTS)
-  find_package(ZLIB REQUIRED)
   add_executable(fashion_mlp examples/fashion_mlp.cc)
   target_link_libraries(fashion_mlp PRIVATE gradserve_client ZLIB::ZLIB)
 endif()

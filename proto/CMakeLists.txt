@@ -33,6 +33,6 @@ target_link_libraries(gradserve_messages PUBLIC protobuf::libprotobuf absl::stat
 generate(service cpp gradserve/v1/service grpc/health/v1/health)
 generate(service grpc gradserve/v1/service grpc/health/v1/health)
 add_library(gradserve_service STATIC ${service} wire/frame.cc wire/poller.cc)
-target_link_libraries(gradserve_service PUBLIC gradserve_messages gRPC::grpc++)
+target_link_libraries(gradserve_service PUBLIC gradserve_messages gradserve_grpc)
 
 add_custom_target(generated_sources DEPENDS ${messages} ${service})

@@ -15,5 +15,5 @@ file(GLOB rpc CONFIGURE_DEPENDS rpc/*.cc)
 # Reflection needs the service's descriptor, which no code refers to, so link all of its objects.
 add_executable(gradserve-server main.cc ${rpc} $<TARGET_OBJECTS:gradserve_service>)
 target_compile_definitions(gradserve-server PRIVATE GRADSERVE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gradserve-server PRIVATE gradserve_core gradserve_service
-                      gRPC::grpc++_reflection CLI11::CLI11)
+target_link_libraries(gradserve-server PRIVATE gradserve_core ${grpc_reflection}
+                      gradserve_service CLI11::CLI11)

@@ -23,8 +23,19 @@ size_t UsableCores() {
 
 size_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
-int Serve(const ServerOptions& options) {
-  // Blocked before any thread starts, so that only sigwait sees them.
+// Returns the cause.
+const char* AwaitStop(const sigset_t& stop_signals, pid_t parent) {
+  // PR_SET_PDEATHSIG would fire when the thread that started us ends, not its process.
+  const timespec period{.tv_sec = 0, .tv_nsec = 200'000'000};
+  while (parent == 0 || getppid() == parent) {
+    const int signal = sigtimedwait(&stop_signals, nullptr, &period);
+    if (signal > 0) return signal == SIGTERM ? "SIGTERM" : "SIGINT";
+  }
+  return "the end of the parent process";
+}
+
+int Serve(const ServerOptions& options, pid_t parent) {
+  // Blocked before any thread starts, so that only AwaitStop sees them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGTERM);
@@ -43,9 +54,7 @@ int Serve(const ServerOptions& options) {
                BytesText(options.max_memory));
   std::cout << "listening on " << (*server)->address() << std::endl;
 
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
-  spdlog::info("stopping on {}", signal == SIGTERM ? "SIGTERM" : "SIGINT");
+  spdlog::info("stopping on {}", AwaitStop(stop_signals, parent));
   server->reset();
   spdlog::info("stopped");
   return 0;
@@ -54,6 +63,7 @@ int Serve(const ServerOptions& options) {
 int Main(int argc, char** argv) {
   ServerOptions options{kDefaultAddress, PhysicalMemory() / 5 * 4, UsableCores()};
   double stall_seconds = 60;
+  pid_t parent = 0;
   std::string log_level = "info";
 
   CLI::App app("A parameter server: holds optimizer sessions, and applies workers' gradients.",
@@ -71,6 +81,8 @@ int Main(int argc, char** argv) {
                  "Seconds that a push may stall, or wait for memory, before it is refused")
       ->check(CLI::Range(0.1, 86400.0).description(""))
       ->capture_default_str();
+  app.add_option("--parent", parent, "Stop when the parent process, which has this id, ends")
+      ->type_name("PID");
   app.add_option("--log-level", log_level, "The least severe messages to log")
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
       ->capture_default_str();
@@ -85,7 +97,7 @@ int Main(int argc, char** argv) {
   spdlog::set_default_logger(spdlog::stderr_color_mt("gradserve"));
   spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
   spdlog::set_level(spdlog::level::from_str(log_level));
-  return Serve(options);
+  return Serve(options, parent);
 }
 
 }  // namespace

@@ -53,3 +53,10 @@ def stock(connect, server):
 def grpcurl():
     if not shutil.which("grpcurl") and not os.environ.get("CI"):
         pytest.skip("needs grpcurl; ./run installs it if micromamba is on PATH")
+
+
+@pytest.fixture
+def client(server):
+    import gradserve  # The sanitizer runs have no Python package.
+
+    return gradserve.connect(server.address)

@@ -23,9 +23,9 @@ install_packages() {
 configure() {
   install_packages g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev \
     protobuf-compiler protobuf-compiler-grpc libabsl-dev libspdlog-dev libeigen3-dev libcli11-dev \
-    libgtest-dev libgmock-dev zlib1g-dev dataset-fashion-mnist
+    libxxhash-dev libssl-dev libre2-dev libc-ares-dev libgtest-dev libgmock-dev zlib1g-dev dataset-fashion-mnist
   cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-    -DGRADSERVE_WERROR="${CI:-OFF}" "${@:2}"
+    "${@:2}" 2>&1 | { grep -v '^-- ' || true; }
 }
 
 # build NAME [CMAKE_OPTION...] [-- TARGET...]
@@ -52,7 +52,8 @@ use_python() {
     if [[ -x $PYTHON ]]; then
       :
     elif command -v micromamba >/dev/null; then
-      micromamba create -q -y -p "$PWD/build/env" -c conda-forge python=3.12 pip buf grpcurl
+      micromamba create -q -y -p "$PWD/build/env" -c conda-forge python=3.12 pip buf grpcurl \
+        pytorch-cpu
     else
       install_packages python3-venv python3-dev
       /usr/bin/python3 -m venv build/env
@@ -62,4 +63,24 @@ use_python() {
   PATH=$(dirname "$PYTHON"):$PATH
   "$PYTHON" -m pip install -q --disable-pip-version-check --root-user-action=ignore \
     -r tests/requirements.txt
+}
+
+# Builds everything, and puts the Python package on PYTHONPATH. Arguments are targets.
+build_with_python() {
+  use_python
+  build release -DGRADSERVE_PYTHON=ON -DPython_EXECUTABLE="$PYTHON" -- "$@"
+  rm -rf build/release/python
+  cmake --install build/release --prefix build/release/python --component python >/dev/null
+  export PYTHONPATH=$PWD/build/release/python
+}
+
+# Makes dist/*.whl, which carries the libraries that it needs. Call use_python first.
+build_wheel() {
+  local plain
+  plain=$(mktemp -d)
+  configure release
+  CCACHE_BASEDIR=$PWD CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) \
+    "$PYTHON" -m pip wheel -q --no-deps --no-build-isolation --wheel-dir "$plain" .
+  "$PYTHON" -m auditwheel repair --strip --wheel-dir "${1:-dist}" "$plain"/*.whl 2>&1 | tail -n 1
+  rm -r "$plain"
 }

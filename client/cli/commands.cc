@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/report.h"
+#include "client/cpp/json.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"

@@ -1,7 +1,5 @@
 #include "client/cli/report.h"
 
-#include <google/protobuf/util/json_util.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -43,28 +41,18 @@ std::string LossText(const v1::SessionInfo& info) {
 
 }  // namespace
 
-std::string Json(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = true;
-  options.preserve_proto_field_names = true;
-  options.always_print_primitive_fields = true;
-  std::string json;
-  return google::protobuf::util::MessageToJsonString(message, &json, options).ok() ? json
-                                                                                   : "null\n";
-}
-
 std::string SessionTable(const std::vector<v1::SessionInfo>& sessions) {
   std::vector<Row> rows = {
-      {"NAME", "OPTIMIZER", "TENSORS", "PARAMETERS", "MEMORY", "STEP", "WORKERS", "LOSS"}};
+      {"NAME", "OPTIMIZER", "MODE", "TENSORS", "PARAMETERS", "MEMORY", "STEP", "WORKERS", "LOSS"}};
   for (const v1::SessionInfo& info : sessions) {
     std::set<std::string> rules;
     for (const auto& [group, optimizer] : GroupsOf(info.settings())) {
       rules.insert(RuleName(optimizer));
     }
-    rows.push_back({info.name(), absl::StrJoin(rules, ","), absl::StrCat(info.tensor_count()),
-                    absl::StrCat(info.parameter_count()), BytesText(info.bytes()),
-                    absl::StrCat(info.step()), absl::StrCat(info.connected_workers()),
-                    LossText(info)});
+    rows.push_back({info.name(), absl::StrJoin(rules, ","), ModeText(info.settings().mode()),
+                    absl::StrCat(info.tensor_count()), absl::StrCat(info.parameter_count()),
+                    BytesText(info.bytes()), absl::StrCat(info.step()),
+                    absl::StrCat(info.connected_workers()), LossText(info)});
   }
   return Table(rows);
 }

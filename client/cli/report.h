@@ -8,9 +8,6 @@
 
 namespace gradserve::cli {
 
-// Protobuf's JSON, with the field names of the .proto files.
-std::string Json(const google::protobuf::Message& message);
-
 std::string SessionTable(const std::vector<v1::SessionInfo>& sessions);
 std::string SettingsText(const v1::Settings& settings);
 std::string SessionText(const v1::SessionInfo& info);

@@ -53,6 +53,10 @@ absl::Status ReplyReader::Take(grpc::ByteBuffer& message) {
       if (!FindRoom()) return MalformedReply();
       const size_t size = std::min(piece.size(), room_.size());
       std::memcpy(room_.data(), piece.data(), size);
+      if (request_.observe) {
+        const size_t place = next_place_ - 1;
+        request_.observe(place, places_[place].size_bytes() - room_.size(), room_.first(size));
+      }
       piece = piece.subspan(size);
       room_ = room_.subspan(size);
     }

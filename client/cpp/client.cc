@@ -71,24 +71,22 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   open.set_if_exists(options.if_exists);
   open.set_role(options.role);
   open.set_worker(NewWorkerId());
-  if (options.settings.has_optimizer() || !options.settings.groups().empty()) {
-    *open.mutable_settings() = options.settings;
-  }
+  open.set_step(options.step);
+  for (const std::string& option : options.scheduled) open.add_scheduled(option);
+  *open.mutable_settings() = options.settings;
+  const bool may_create = !GroupsOf(options.settings).empty() || !options.parameters.empty();
   std::vector<std::span<const float>> values;
-  for (const Input& input : options.parameters) {
-    auto encoded = Encode(input, *open.add_tensors());
-    if (!encoded.ok()) return Annotate(encoded.status(), "session " + Quote(name));
-    values.push_back(*encoded);
-  }
+  GS_RETURN_IF_ERROR(Encode(name, options.parameters, *open.mutable_tensors(), values));
+  GS_RETURN_IF_ERROR(Encode(name, options.load, *open.mutable_load(), values));
 
   auto link = std::make_unique<Link>(address_, options_);
   // Most workers join, so ask before uploading a model.
   absl::StatusOr<v1::ExchangeResponse> reply = absl::NotFoundError("");
-  if (options.if_exists != v1::IF_EXISTS_REPLACE || !open.has_settings()) {
+  if (options.if_exists != v1::IF_EXISTS_REPLACE || !may_create) {
     open.set_join_only(true);
     reply = link->Call(request, interrupt);
   }
-  if (absl::IsNotFound(reply.status()) && open.has_settings()) {
+  if (absl::IsNotFound(reply.status()) && may_create) {
     open.set_join_only(false);
     request.data = std::move(values);
     reply = link->Call(request, interrupt);

@@ -23,6 +23,10 @@ struct OpenOptions {
   std::vector<Input> parameters;
   v1::IfExists if_exists = v1::IF_EXISTS_JOIN;
   v1::Role role = v1::ROLE_WORKER;
+  // As in v1::OpenRequest.
+  std::vector<Input> load;
+  uint64_t step = 0;
+  std::vector<std::string> scheduled;
 };
 
 class Client {

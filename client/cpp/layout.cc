@@ -24,19 +24,27 @@ std::optional<uint32_t> Layout::Find(const std::string& name, uint32_t likely) c
   return found != ids_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-absl::StatusOr<std::span<const float>> Encode(const Input& input, v1::Tensor& tensor) {
-  const absl::StatusOr<size_t> count = ElementCount(input.shape);
-  if (!count.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("tensor ", Quote(input.name), " ", count.status().message()));
+absl::Status Encode(const std::string& session, std::span<const Input> inputs,
+                    google::protobuf::RepeatedPtrField<v1::Tensor>& tensors,
+                    std::vector<std::span<const float>>& data) {
+  for (const Input& input : inputs) {
+    const absl::StatusOr<size_t> count = ElementCount(input.shape);
+    if (!count.ok()) {
+      return absl::InvalidArgumentError(absl::StrCat("session ", Quote(session), ": tensor ",
+                                                     Quote(input.name), " ",
+                                                     count.status().message()));
+    }
+    v1::Tensor& tensor = *tensors.Add();
+    tensor.set_name(input.name);
+    tensor.mutable_shape()->Add(input.shape.begin(), input.shape.end());
+    tensor.set_group(input.group);
+    tensor.set_accumulator(input.accumulator);
+    for (const std::string& alias : input.aliases) tensor.add_aliases(alias);
+    if (input.steps) tensor.set_steps(*input.steps);
+    tensor.set_zeros(input.data == nullptr && *count != 0);
+    if (!tensor.zeros()) data.emplace_back(input.data, *count);
   }
-  tensor.set_name(input.name);
-  tensor.mutable_shape()->Add(input.shape.begin(), input.shape.end());
-  tensor.set_group(input.group);
-  tensor.set_accumulator(input.accumulator);
-  if (input.steps) tensor.set_steps(*input.steps);
-  tensor.set_zeros(input.data == nullptr && *count != 0);
-  return std::span(input.data, tensor.zeros() ? 0 : *count);
+  return absl::OkStatus();
 }
 
 }  // namespace gradserve

@@ -36,7 +36,9 @@ class Layout {
   absl::flat_hash_map<std::string, uint32_t> ids_;
 };
 
-// Describes `input` in `tensor`, and returns the values to send for it.
-absl::StatusOr<std::span<const float>> Encode(const Input& input, v1::Tensor& tensor);
+// Appends a description of each input to `tensors`, and its values to `data`.
+absl::Status Encode(const std::string& session, std::span<const Input> inputs,
+                    google::protobuf::RepeatedPtrField<v1::Tensor>& tensors,
+                    std::vector<std::span<const float>>& data);
 
 }  // namespace gradserve

@@ -14,11 +14,15 @@
 
 namespace gradserve {
 
+// Sees each piece of a destination as it is filled, in order, while it is still in cache.
+using Observer = std::function<void(size_t index, size_t offset, std::span<const std::byte> piece)>;
+
 struct Request {
   v1::ExchangeRequest header;
   std::vector<std::span<const float>> data;
   // Given the first message of a reply, says where its data goes. Called again after a resend.
   std::function<absl::StatusOr<std::vector<std::span<float>>>(const v1::ExchangeResponse&)> place;
+  Observer observe;
 };
 
 class Link {

@@ -70,38 +70,42 @@ absl::Status Session::StepInto(std::span<const Input> gradients, std::span<const
                                const StepOptions& options, const Interrupt& interrupt) {
   Request request;
   GS_RETURN_IF_ERROR(PrepareStep(gradients, options, request, interrupt));
+  if (options.observe) {
+    request.observe = [&](size_t place, size_t offset, std::span<const std::byte> piece) {
+      options.observe(filled_[place], offset, piece);
+    };
+  }
   return FetchInto(request, *request.header.mutable_step()->mutable_reply(), out, interrupt);
 }
 
 absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrupt& interrupt) {
   Request request;
-  v1::Selection& selection = PreparePull(options.changed_since, request);
+  v1::Selection& selection = PreparePull(options, request);
   for (const std::string& name : options.names) selection.add_names(name);
   selection.set_accumulators(options.accumulators);
+
   return Fetch(request, selection, interrupt);
 }
 
-absl::Status Session::PullInto(std::span<const Output> out, std::optional<uint64_t> changed_since,
+absl::Status Session::PullInto(std::span<const Output> out, const PullOptions& options,
                                const Interrupt& interrupt) {
   Request request;
-  return FetchInto(request, PreparePull(changed_since, request), out, interrupt);
+  return FetchInto(request, PreparePull(options, request), out, interrupt);
 }
 
-absl::Status Session::Apply(const Edit& edit, const Interrupt& interrupt) {
+absl::StatusOr<v1::SessionInfo> Session::Apply(const Edit& edit, const Interrupt& interrupt) {
   Request request;
   v1::EditRequest& header = *request.header.mutable_edit();
   header.set_session(name_);
   GS_RETURN_IF_ERROR(Sign(*header.mutable_identity()));
   *header.mutable_set() = edit.set;
   if (edit.step) header.set_step(*edit.step);
-  for (const Input& input : edit.add) {
-    GS_ASSIGN_OR_RETURN(request.data.emplace_back(), Encode(input, *header.add_add()));
-  }
-  for (const Input& input : edit.load) {
-    GS_ASSIGN_OR_RETURN(request.data.emplace_back(), Encode(input, *header.add_load()));
-  }
+  if (edit.if_version) header.set_if_version(*edit.if_version);
+  GS_RETURN_IF_ERROR(Encode(name_, edit.add, *header.mutable_add(), request.data));
+  GS_RETURN_IF_ERROR(Encode(name_, edit.load, *header.mutable_load(), request.data));
   GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse reply, Call(request, interrupt));
-  return Absorb(reply.edit().info());
+  GS_RETURN_IF_ERROR(Absorb(reply.edit().info()));
+  return reply.edit().info();
 }
 
 absl::StatusOr<v1::SessionInfo> Session::Describe(const Interrupt& interrupt) {
@@ -131,7 +135,8 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
   v1::StepRequest& step = *request.header.mutable_step();
   step.set_session(name_);
   GS_RETURN_IF_ERROR(Sign(*step.mutable_identity()));
-  step.set_based_on(version_);
+  step.set_based_on(options.based_on.value_or(version_));
+  if (options.weight) step.set_weight(*options.weight);
   if (options.loss) step.set_loss(*options.loss);
   if (options.set) *step.mutable_set() = *options.set;
   if (options.changed_since) step.mutable_reply()->set_changed_since(*options.changed_since);
@@ -145,11 +150,12 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
   return absl::OkStatus();
 }
 
-v1::Selection& Session::PreparePull(std::optional<uint64_t> changed_since, Request& request) const {
+v1::Selection& Session::PreparePull(const PullOptions& options, Request& request) const {
   v1::PullRequest& pull = *request.header.mutable_pull();
   pull.set_session(name_);
   pull.mutable_identity()->set_incarnation(identity_.incarnation());
-  if (changed_since) pull.mutable_reply()->set_changed_since(*changed_since);
+  if (options.changed_since) pull.mutable_reply()->set_changed_since(*options.changed_since);
+  if (options.if_newer_than) pull.mutable_reply()->set_if_newer_than(*options.if_newer_than);
   return *pull.mutable_reply();
 }
 
@@ -222,8 +228,10 @@ absl::Status Session::FetchInto(Request& request, v1::Selection& selection,
   request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
     Places places;
     places.reserve(ids.size());
+    filled_.clear();
     for (const uint32_t id : SnapshotOf(reply).tensor_ids()) {
       if (id >= by_id.size() || by_id[id] == nullptr) return UnexpectedTensor();
+      filled_.push_back(by_id[id] - out.data());
       places.emplace_back(by_id[id]->data, layout_.entries()[id].count);
     }
     return places;

@@ -18,15 +18,23 @@ namespace gradserve::client {
 
 struct StepOptions {
   std::optional<double> loss;
+  // How many samples the gradients are the mean of.
+  std::optional<double> weight;
   // Settings to change, for this step and later ones.
   std::optional<v1::Settings> set;
+  // The version that the gradients were computed on, if it is not the one last received.
+  std::optional<uint64_t> based_on;
   // Leaves out of the reply the tensors that have not changed since this version.
   std::optional<uint64_t> changed_since;
+  // For StepInto. Its index is a position in `out`.
+  Observer observe;
 };
 
+// As v1::Selection.
 struct PullOptions {
   std::vector<std::string> names;  // Empty for all.
   std::optional<uint64_t> changed_since;
+  std::optional<uint64_t> if_newer_than;
   bool accumulators = false;
 };
 
@@ -36,6 +44,7 @@ struct Edit {
   std::vector<Input> add;
   std::vector<Input> load;
   std::optional<uint64_t> step;
+  std::optional<uint64_t> if_version;
 };
 
 class Session {
@@ -54,11 +63,12 @@ class Session {
                         const StepOptions& options = {}, const Interrupt& interrupt = {});
 
   absl::StatusOr<Tensors> Pull(const PullOptions& options = {}, const Interrupt& interrupt = {});
-  absl::Status PullInto(std::span<const Output> out, std::optional<uint64_t> changed_since = {},
+  // Of the options, `names` and `accumulators` do not apply.
+  absl::Status PullInto(std::span<const Output> out, const PullOptions& options = {},
                         const Interrupt& interrupt = {});
 
   // Changes settings, adds tensors or overwrites values, all at once.
-  absl::Status Apply(const Edit& edit, const Interrupt& interrupt = {});
+  absl::StatusOr<v1::SessionInfo> Apply(const Edit& edit, const Interrupt& interrupt = {});
 
   absl::StatusOr<v1::SessionInfo> Describe(const Interrupt& interrupt = {});
 
@@ -66,11 +76,14 @@ class Session {
   void Close();
 
   const std::string& name() const { return name_; }
+
   // Whether this handle's Open made the session.
   bool created() const { return created_; }
   // The number of updates, and of optimizer steps, in the values last received.
   uint64_t version() const { return version_; }
   uint64_t step() const { return step_; }
+  // The positions in `out` that the last StepInto or PullInto filled.
+  const std::vector<size_t>& filled() const { return filled_; }
   // Whether a parameter has saturated.
   bool diverged() const { return diverged_; }
   // As of the last Open, Apply, Describe, or Pull with accumulators.
@@ -81,7 +94,7 @@ class Session {
 
   absl::Status PrepareStep(std::span<const Input> gradients, const StepOptions& options,
                            Request& request, const Interrupt& interrupt);
-  v1::Selection& PreparePull(std::optional<uint64_t> changed_since, Request& request) const;
+  v1::Selection& PreparePull(const PullOptions& options, Request& request) const;
   absl::Status Sign(v1::Identity& identity);
 
   // The ids of `views`, asking the server if another worker may have added one.
@@ -103,6 +116,7 @@ class Session {
   Layout layout_;
   Recycler recycler_;
   v1::Settings settings_;
+  std::vector<size_t> filled_;
   bool created_ = false;
   bool diverged_ = false;
   uint64_t version_ = 0;

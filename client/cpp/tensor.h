@@ -47,6 +47,7 @@ struct View {
   std::string group;
   std::string accumulator;
   std::optional<uint64_t> steps;
+  std::vector<std::string> aliases;
 };
 
 using Input = View<const float>;

@@ -97,6 +97,8 @@ std::map<std::string, v1::Optimizer> GroupsOf(const v1::Settings& settings) {
   return groups;
 }
 
+std::string ModeText(const v1::Mode& mode) { return mode.has_solo() ? "Solo()" : "Async()"; }
+
 v1::Optimizer& MutableGroup(v1::Settings& settings, const std::string& name) {
   return name.empty() ? *settings.mutable_optimizer() : (*settings.mutable_groups())[name];
 }

@@ -32,4 +32,7 @@ std::vector<std::pair<std::string, std::string>> ListOptions(const v1::Optimizer
 std::map<std::string, v1::Optimizer> GroupsOf(const v1::Settings& settings);
 v1::Optimizer& MutableGroup(v1::Settings& settings, const std::string& name);
 
+// "Async()", as Python spells it.
+std::string ModeText(const v1::Mode& mode);
+
 }  // namespace gradserve

@@ -63,6 +63,8 @@ class Rule {
   virtual ~Rule() = default;
 
   const Accumulators& accumulators() const { return accumulators_; }
+  // False if what is pushed is the new value itself.
+  virtual bool takes_gradients() const { return true; }
 
   // Updates in one pass, and never stores a NaN or an infinity. Returns false if a parameter
   // saturated at kMaxMagnitude.

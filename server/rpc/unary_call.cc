@@ -61,6 +61,7 @@ absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& can
     for (v1::Tensor& tensor : *listed) tensors.push_back(&tensor);
   };
   if (request.has_open()) collect(request.mutable_open()->mutable_tensors());
+  if (request.has_open()) collect(request.mutable_open()->mutable_load());
   if (request.has_edit()) collect(request.mutable_edit()->mutable_add());
   if (request.has_edit()) collect(request.mutable_edit()->mutable_load());
   if (request.has_step()) collect(request.mutable_step()->mutable_gradients());

@@ -14,8 +14,9 @@ absl::Status CheckHeader(const v1::ExchangeRequest& header, const MemoryBudget& 
     return absl::InvalidArgumentError(
         absl::StrCat("total_bytes is ", header.total_bytes(), "; expected a multiple of 4"));
   }
-  for (const auto* tensors : {&header.open().tensors(), &header.step().gradients(),
-                              &header.edit().add(), &header.edit().load()}) {
+  for (const auto* tensors :
+       {&header.open().tensors(), &header.open().load(), &header.step().gradients(),
+        &header.edit().add(), &header.edit().load()}) {
     for (const v1::Tensor& tensor : *tensors) {
       if (tensor.values().empty()) continue;
       return absl::InvalidArgumentError(absl::StrCat(

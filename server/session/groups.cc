@@ -1,5 +1,6 @@
 #include "server/session/groups.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
@@ -64,7 +65,9 @@ void Groups::Describe(v1::Settings& settings) const {
   for (const auto& group : groups_) MutableGroup(settings, group->name) = group->optimizer;
 }
 
-void Groups::Compare(const Groups& other, std::vector<std::string>& differences) const {
+void Groups::Compare(const Groups& other,
+                     const google::protobuf::RepeatedPtrField<std::string>& scheduled,
+                     std::vector<std::string>& differences) const {
   for (const auto& theirs : other.groups_) {
     const std::string label = Label(theirs->name);
     const absl::StatusOr<uint32_t> index = Find(theirs->name);
@@ -82,7 +85,9 @@ void Groups::Compare(const Groups& other, std::vector<std::string>& differences)
     const auto present = ListOptions(ours.optimizer);
     const auto first = ListOptions(*ours.first);
     for (size_t i = 0; i < given.size(); ++i) {
-      if (given[i] == present[i] || given[i] == first[i]) continue;
+      if (given[i] == present[i] || given[i] == first[i] ||
+          absl::c_linear_search(scheduled, given[i].first))
+        continue;
       differences.push_back(absl::StrCat(given[i].first, " of ", label, " is ", given[i].second,
                                          ", but the session has ", present[i].second));
     }

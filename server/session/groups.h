@@ -25,7 +25,9 @@ class Groups {
 
   // Appends a phrase for each way in which `other` disagrees with these. An option agrees with its
   // present value and with its first, so a script can rejoin after its rate was changed.
-  void Compare(const Groups& other, std::vector<std::string>& differences) const;
+  void Compare(const Groups& other,
+               const google::protobuf::RepeatedPtrField<std::string>& scheduled,
+               std::vector<std::string>& differences) const;
 
  private:
   struct Group {

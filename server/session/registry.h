@@ -28,7 +28,7 @@ class Registry {
   void AwaitIdle();
 
   // The call's replier gets exactly one reply.
-  void Submit(Call call);
+  void Submit(Call submitted);
 
   // Tells a session that a stream which called it has ended.
   void Disconnect(const std::string& session, ConnectionId connection);

@@ -18,6 +18,7 @@ void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups,
   tensor.mutable_shape()->Add(held.shape.begin(), held.shape.end());
   tensor.set_group(groups.name(held.group));
   tensor.set_steps(held.steps);
+  for (const std::string& alias : held.aliases) tensor.add_aliases(alias);
 }
 
 absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const DenseState& state,
@@ -60,6 +61,7 @@ absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const De
 std::vector<Segment> Selection::Take(const DenseState& state, const Groups& groups,
                                      v1::Snapshot& snapshot) {
   std::vector<Segment> data;
+  if (request_->has_if_newer_than() && snapshot.version() <= request_->if_newer_than()) return data;
   for (const uint32_t id : ids_) {
     const DenseTensor& tensor = state.tensors()[id];
     if (request_->has_changed_since() && tensor.changed_at <= request_->changed_since()) continue;

@@ -18,7 +18,7 @@ class Selection {
   static absl::StatusOr<Selection> Make(const v1::Selection& request, const DenseState& state,
                                         size_t max_bytes);
 
-  // Lists the chosen tensors in `snapshot`, and returns their values.
+  // Lists the chosen tensors in `snapshot`, which has its version, and returns their values.
   std::vector<Segment> Take(const DenseState& state, const Groups& groups, v1::Snapshot& snapshot);
 
   // How many of the taken floats are final once the parameters below `position` are.

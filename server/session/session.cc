@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/options.h"
 #include "proto/wire/random_id.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
@@ -26,10 +27,14 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(Call& call, Resources r
   v1::EditRequest edit;
   *edit.mutable_set() = open.settings();
   *edit.mutable_add() = open.tensors();
+  *edit.mutable_load() = open.load();
+  edit.set_step(open.step());
 
   std::unique_ptr<Session> session(new Session(open.session(), resources));
   GS_ASSIGN_OR_RETURN(Prepared prepared, session->PrepareEdit(edit, call));
   session->Apply(std::move(prepared), call.payload);
+  session->step_ = open.step();
+  session->mode_ = open.settings().mode();
   session->creator_ = open.worker();
   session->first_tensor_count_ = open.tensors_size();
   return session;
@@ -38,13 +43,17 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(Call& call, Resources r
 absl::Status Session::CheckJoinable(const v1::OpenRequest& open) const {
   std::vector<std::string> differences;
   GS_ASSIGN_OR_RETURN(const Groups given, Groups().With(open.settings(), /*may_add=*/true));
-  groups_.Compare(given, differences);
+  groups_.Compare(given, open.scheduled(), differences);
+  if (open.settings().has_mode() && ModeText(open.settings().mode()) != ModeText(mode_)) {
+    differences.push_back(absl::StrCat("the mode is ", ModeText(open.settings().mode()),
+                                       ", but the session has ", ModeText(mode_)));
+  }
 
   std::vector<bool> listed(state_.tensors().size());
   for (const v1::Tensor& tensor : open.tensors()) {
     if (const std::optional<uint32_t> id = state_.Find(tensor.name())) {
       listed[*id] = true;
-      CompareTensor(tensor, state_.tensors()[*id], groups_, differences);
+      CompareTensor(tensor, state_.tensors()[*id], groups_, /*may_move=*/false, differences);
     } else {
       differences.push_back("tensor " + Quote(tensor.name()) + " is not in the session");
     }
@@ -108,7 +117,9 @@ absl::Status Session::Step(Call& call) {
   if (worker != nullptr && worker->sequence == step.identity().sequence()) {
     response.set_outcome(v1::OUTCOME_REPEATED);
   } else {
+    GS_RETURN_IF_ERROR(CheckSolo(step.identity().worker()));
     GS_ASSIGN_OR_RETURN(Prepared prepared, PrepareStep(step, call));
+    last_pusher_ = step.identity().worker();
     if (worker != nullptr) {
       worker->sequence = step.identity().sequence();
       worker->staleness = step.has_based_on() ? version_ - std::min(version_, step.based_on()) : 0;
@@ -158,7 +169,20 @@ absl::Status Session::Edit(Call& call) {
   if (worker != nullptr && worker->sequence == edit.identity().sequence()) {
     response.set_outcome(v1::OUTCOME_REPEATED);
   } else {
+    if (edit.has_if_version() && edit.if_version() != version_) {
+      return WithReason(
+          absl::FailedPreconditionError(
+              absl::StrCat("has moved on to version ", version_, "; expected ", edit.if_version())),
+          v1::REASON_MOVED_ON);
+    }
+    if (!edit.load().empty()) GS_RETURN_IF_ERROR(CheckSolo(edit.identity().worker()));
+    if (edit.set().has_mode() && workers_.CountConnected() > (worker != nullptr ? 1 : 0)) {
+      return WithReason(
+          absl::FailedPreconditionError("cannot change its mode while other workers are connected"),
+          v1::REASON_IN_USE);
+    }
     GS_ASSIGN_OR_RETURN(Prepared prepared, PrepareEdit(edit, call));
+    if (edit.set().has_mode()) mode_ = edit.set().mode();
     if (worker != nullptr) worker->sequence = edit.identity().sequence();
     if (!prepared.plan.change.loads.empty()) ++version_;
     if (edit.has_step()) step_ = edit.step();
@@ -227,6 +251,17 @@ DenseUpdate Session::Apply(Prepared prepared, const Payload& payload) {
   return state_.Apply(std::move(prepared.plan), payload, std::move(prepared.memory), version_);
 }
 
+absl::Status Session::CheckSolo(const std::string& worker) const {
+  if (!mode_.has_solo() || worker == last_pusher_ || !workers_.IsConnected(last_pusher_)) {
+    return absl::OkStatus();
+  }
+  return WithReason(absl::FailedPreconditionError(absl::StrCat(
+                        "is being trained by worker ", Quote(last_pusher_),
+                        ". More workers change the algorithm, so give all of them a mode: Async. "
+                        "If that worker's machine has just gone, it is dropped within 30 s")),
+                    v1::REASON_IN_USE);
+}
+
 absl::Status Session::CheckIncarnation(uint64_t incarnation) const {
   if (incarnation == 0 || incarnation == incarnation_) return absl::OkStatus();
   return WithReason(absl::FailedPreconditionError("was replaced after it was opened here"),
@@ -245,6 +280,7 @@ void Session::Describe(v1::SessionInfo& info, bool brief) const {
   info.set_version(version_);
   info.set_step(step_);
   groups_.Describe(*info.mutable_settings());
+  *info.mutable_settings()->mutable_mode() = mode_;
   info.set_tensor_count(state_.tensors().size());
   info.set_parameter_count(state_.parameter_count());
   info.set_connected_workers(workers_.CountConnected());

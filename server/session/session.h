@@ -64,6 +64,7 @@ class Session {
   // The one way in which values and settings change.
   DenseUpdate Apply(Prepared prepared, const Payload& payload);
 
+  absl::Status CheckSolo(const std::string& worker) const;
   absl::Status CheckIncarnation(uint64_t incarnation) const;
   std::vector<Segment> Snapshot(Selection& selection, v1::Snapshot& snapshot) const;
   void Describe(v1::SessionInfo& info, bool brief) const;
@@ -73,6 +74,8 @@ class Session {
   const uint64_t incarnation_;
   std::string creator_;
   size_t first_tensor_count_ = 0;
+  v1::Mode mode_;
+  std::string last_pusher_;
   Groups groups_;
   DenseState state_;
   Workers workers_;

@@ -46,15 +46,25 @@ class EditValidator {
     DenseTensor tensor{
         given.name(), {given.shape().begin(), given.shape().end()}, *group, Range{0, *count}};
 
+    for (const std::string& alias : given.aliases()) {
+      GS_RETURN_IF_ERROR(CheckName("tensor", alias, kMaxTensorNameBytes));
+      tensor.aliases.push_back(alias);
+    }
+
     const std::optional<uint32_t> existing = state_.Find(given.name());
     const auto id = static_cast<uint32_t>(state_.tensors().size() + change_.added.size());
     if (!ids_.emplace(given.name(), existing.value_or(id)).second) {
       return Invalid("tensor", given.name(), "is listed twice");
     }
     if (existing) {
+      const DenseTensor& held = state_.tensors()[*existing];
       std::vector<std::string> differences;
-      CompareTensor(given, state_.tensors()[*existing], groups_, differences);
+      CompareTensor(given, held, groups_, /*may_move=*/true, differences);
       if (!differences.empty()) return MismatchError(differences);
+      if (*group != held.group && groups_.rules()[*group]->takes_gradients()) {
+        change_.moves.push_back({*existing, *group});
+        moved_to_[*existing] = *group;
+      }
       return given.zeros() ? absl::OkStatus() : cursor_.Take("tensor", tensor).status();
     }
     if (id == kMaxTensors) {
@@ -76,7 +86,8 @@ class EditValidator {
     if (given.accumulator().empty()) {
       return Fill(given, id, kParameterColumn, -kMaxMagnitude, kMaxMagnitude);
     }
-    const Accumulators& accumulators = groups_.rules()[Tensor(id).group]->accumulators();
+    const uint32_t group = moved_to_.contains(id) ? moved_to_[id] : Tensor(id).group;
+    const Accumulators& accumulators = groups_.rules()[group]->accumulators();
     std::string names;
     for (size_t slot = 0; slot < kSlots; ++slot) {
       const std::optional<Accumulator>& accumulator = accumulators[slot];
@@ -121,6 +132,7 @@ class EditValidator {
   const Groups& groups_;
   DenseChange change_;
   absl::flat_hash_map<std::string, uint32_t> ids_;
+  absl::flat_hash_map<uint32_t, uint32_t> moved_to_;
   absl::flat_hash_set<std::pair<uint32_t, std::string>> loaded_;
 };
 
@@ -139,6 +151,11 @@ absl::Status CheckTensorId(const DenseState& state, uint32_t id) {
 
 absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call& call,
                                          const DenseState& state) {
+  if (step.has_weight() && !(step.weight() >= kMinWeight && step.weight() <= kMaxWeight)) {
+    return absl::InvalidArgumentError(absl::StrCat("the weight is ", step.weight(),
+                                                   "; expected a number in [", kMinWeight, ", ",
+                                                   kMaxWeight, "]"));
+  }
   DenseChange change;
   std::vector<DenseChange::Gradient>& gradients = change.gradients;
   gradients.reserve(step.tensor_ids_size() + step.gradients_size());
@@ -183,13 +200,16 @@ absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Call
 }
 
 void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Groups& groups,
-                   std::vector<std::string>& differences) {
+                   bool may_move, std::vector<std::string>& differences) {
   if (!std::ranges::equal(given.shape(), held.shape)) {
     differences.push_back(absl::StrCat("tensor ", Quote(held.name), " has shape ",
                                        ShapeText(ShapeOf(given)), ", but the session has ",
                                        ShapeText(held.shape)));
   }
-  if (given.group() != groups.name(held.group)) {
+  const absl::StatusOr<uint32_t> group = groups.Find(given.group());
+  const bool before_its_move = group.ok() && !groups.rules()[*group]->takes_gradients();
+  const bool moving = may_move && !groups.rules()[held.group]->takes_gradients();
+  if (given.group() != groups.name(held.group) && !before_its_move && !moving) {
     differences.push_back(absl::StrCat("tensor ", Quote(held.name), " is in group ",
                                        Quote(given.group()), ", but the session has it in ",
                                        Quote(groups.name(held.group))));

@@ -22,9 +22,10 @@ absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call
 absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Call& call,
                                          const DenseState& state, const Groups& groups);
 
-// Appends a phrase if `given` has another shape or group than the session's tensor.
+// Appends a phrase if `given` has another shape or group than the session's tensor. A script that
+// restarts may still list a tensor as assigned that has since moved to a group that trains it.
 void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Groups& groups,
-                   std::vector<std::string>& differences);
+                   bool may_move, std::vector<std::string>& differences);
 
 // The error for `differences`, which is not empty.
 absl::Status MismatchError(const std::vector<std::string>& differences);

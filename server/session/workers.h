@@ -30,6 +30,9 @@ class Workers {
   void Disconnect(ConnectionId connection);
 
   bool Knows(const std::string& id) const { return workers_.contains(id); }
+  bool IsConnected(const std::string& id) const {
+    return Knows(id) && workers_.at(id).connection != kNoConnection;
+  }
   size_t CountConnected() const;
   void Describe(v1::SessionInfo& info) const;
 

@@ -57,11 +57,13 @@ void DenseState::PlanFills(DensePlan& plan) const {
       }
     });
   }
-  for (const DenseTensor& tensor : change.added) {
-    ForEachAccumulator(*rules[tensor.group], [&](size_t slot, const Accumulator& accumulator) {
-      plan.fills.push_back({ColumnOf(slot), tensor.range, std::nullopt, accumulator.initial});
+  const auto start_rule = [&](uint32_t group, Range range) {
+    ForEachAccumulator(*rules[group], [&](size_t slot, const Accumulator& accumulator) {
+      plan.fills.push_back({ColumnOf(slot), range, std::nullopt, accumulator.initial});
     });
-  }
+  };
+  for (const DenseTensor& tensor : change.added) start_rule(tensor.group, tensor.range);
+  for (const auto& [id, group] : change.moves) start_rule(group, tensors_[id].range);
   for (const DenseChange::Load& load : change.loads) {
     const DenseTensor& tensor = load.tensor < tensors_.size()
                                     ? tensors_[load.tensor]
@@ -119,6 +121,11 @@ DenseUpdate DenseState::Apply(DensePlan plan, const Payload& payload, Reservatio
     parameter_count_ += tensor.range.count;
     ids_.emplace(tensor.name, tensors_.size());
     tensors_.push_back(std::move(tensor));
+  }
+
+  for (const auto& [id, group] : change.moves) {
+    tensors_[id].group = group;
+    tensors_[id].steps = 0;
   }
 
   DenseUpdate update;

@@ -31,6 +31,7 @@ struct DenseTensor {
   Range range;  // For a tensor that is being added, only the count matters.
   uint64_t steps = 0;
   uint64_t changed_at = 0;  // A version.
+  std::vector<std::string> aliases;
 };
 
 // A change that has been validated. It takes effect in the order of the fields.
@@ -41,6 +42,10 @@ struct DenseChange {
     std::optional<size_t> source;  // A position in the payload. None means zeros.
     std::optional<uint64_t> steps;
   };
+  struct Move {
+    uint32_t tensor;
+    uint32_t group;
+  };
   struct Gradient {
     uint32_t tensor;
     size_t source;
@@ -48,8 +53,9 @@ struct DenseChange {
 
   Rules rules;  // Empty to keep them. An accumulator that comes into use starts afresh.
   std::vector<DenseTensor> added;
+  std::vector<Move> moves;  // Each starts its new group's rule afresh.
   std::vector<Load> loads;
-  std::vector<Gradient> gradients;  // By rising tensor id. Never together with `added` or `loads`.
+  std::vector<Gradient> gradients;  // By rising tensor id. Only `rules` may go with them.
 };
 
 // A change, with what it will write and the memory that this takes.

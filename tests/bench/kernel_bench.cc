@@ -77,6 +77,7 @@ int main() {
               IsaName(BestIsa()).data());
   std::printf("%-18s%15s%15s%15s%15s\n", "rule", "1 Ki", "64 Ki", "1 Mi", "25 Mi");
   for (const Variant& variant : kVariants) {
+    if (variant.name == std::string_view("assign")) continue;
     std::printf("%-18s", variant.name);
     for (const size_t count : {size_t{1} << 10, size_t{1} << 16, size_t{1} << 20, kLargest}) {
       Measure(variant, gradient, arrays, count);

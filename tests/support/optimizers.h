@@ -42,6 +42,7 @@ inline constexpr auto kVariants = std::to_array<Variant>({
     {"adamw", "adamw { lr: 0.01 beta1: 0.8 beta2: 0.95 eps: 1e-3 }"},
     {"amsgrad", "adam { lr: 0.01 beta2: 0.9 amsgrad: true }"},
     {"lion", "lion { lr: 0.001 }"},
+    {"assign", "assign {}"},
 });
 
 }  // namespace gradserve

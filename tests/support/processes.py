@@ -1,9 +1,11 @@
 """The programs under test, as real processes."""
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -62,3 +64,20 @@ class Server:
             assert self.process.wait(60) == 0, self.log.read_text()
         finally:
             self.process.kill()
+
+
+@contextlib.contextmanager
+def python(*arguments, **options):
+    """Runs Python in the background, with its output in a pipe, until the block ends."""
+    options = {"stdout": subprocess.PIPE, "stdin": subprocess.PIPE, "text": True} | options
+    with subprocess.Popen([sys.executable, "-u", *map(str, arguments)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def is_running(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[0] != "Z"
+    return False

@@ -63,7 +63,7 @@ TEST_F(SessionTest, LearnsOfTensorsThatAnotherWorkerAdds) {
   const auto second = Open({{"a", one}});
   const auto third = Open({{"a", one}});
   EXPECT_FALSE(second->created());
-  ASSERT_OK(first->Apply({.add = {{"b", one}}}));
+  ASSERT_OK(first->Apply({.add = {{"b", one}}}).status());
   EXPECT_EQ(*second->Pull()->Get("b"), one.transpose());
   Vector out(3);
   ASSERT_OK(third->StepInto(std::vector<Input>{{"b", one}}, std::vector<Output>{{"b", out}}));
@@ -124,6 +124,7 @@ TEST_F(SessionTest, StepsTenThousandSmallTensors) {
   std::vector<Vector> values;
   std::vector<Input> inputs;
   values.reserve(10'000);
+  inputs.reserve(10'000);
   for (int i = 0; i < 10'000; ++i) {
     inputs.emplace_back(std::to_string(i), values.emplace_back(Vector::Constant(i % 700, i)));
   }

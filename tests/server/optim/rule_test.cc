@@ -72,7 +72,7 @@ class EachRule : public testing::TestWithParam<std::tuple<Variant, bool>> {
   static v1::Optimizer Settings() {
     auto optimizer = Parse<v1::Optimizer>(std::get<0>(GetParam()).optimizer);
     if (std::get<1>(GetParam())) {
-      EXPECT_TRUE(SetOption(optimizer, "weight_decay", 0.05).ok());
+      EXPECT_EQ(SetOption(optimizer, "weight_decay", 0.05).ok(), !optimizer.has_assign());
       optimizer.set_maximize(true);
     }
     return optimizer;

@@ -1,0 +1,16 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_native PRIVATE gradserve_client PkgConfig::xxhash Python::NumPy)
+# Only the module's entry point is visible, so that our gRPC never meets grpcio's.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL
+                    LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
+
+install(TARGETS _native LIBRARY DESTINATION gradserve COMPONENT python)
+install(TARGETS gradserve gradserve-server RUNTIME DESTINATION gradserve/bin COMPONENT python)
+install(DIRECTORY gradserve ${PROJECT_SOURCE_DIR}/proto/gradserve DESTINATION . COMPONENT python
+        PATTERN __pycache__ EXCLUDE)

@@ -1,0 +1,61 @@
+"""A parameter server: workers push gradients, and get the updated parameters back.
+
+    with gs.LocalServer() as server:
+        session = gs.connect(server.address).open("demo", params={"w": w}, optimizer=gs.Adam())
+        params = session.step({"w": gradient})
+
+For PyTorch, see `gradserve.torch.RemoteOptimizer`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from gradserve.client import Client, connect
+from gradserve.errors import (
+    AlreadyExistsError,
+    BadValueError,
+    Error,
+    InUseError,
+    InvalidArgumentError,
+    MismatchError,
+    MovedOnError,
+    NotFoundError,
+    ResourceExhaustedError,
+    SessionLostError,
+    UnavailableError,
+    UnsupportedError,
+)
+from gradserve.info import SessionInfo, TensorInfo
+from gradserve.local_server import LocalServer
+from gradserve.modes import Async, Mode, Solo
+from gradserve.optimizers import (
+    SGD,
+    Adadelta,
+    AdaGrad,
+    Adam,
+    AdamW,
+    Assign,
+    Group,
+    Lion,
+    Optimizer,
+    RMSProp,
+)
+from gradserve.session import Session
+
+__all__ = [
+    "SGD", "AdaGrad", "Adadelta", "Adam", "AdamW", "AlreadyExistsError", "Assign", "Async",
+    "BadValueError", "Client", "Error", "Group", "InUseError", "InvalidArgumentError", "Lion",
+    "LocalServer", "MismatchError", "Mode", "MovedOnError", "NotFoundError", "Optimizer", "RMSProp",
+    "ResourceExhaustedError", "Session", "SessionInfo", "SessionLostError", "Solo", "TensorInfo",
+    "UnavailableError", "UnsupportedError", "connect",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from gradserve import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # PyTorch is optional, and slow to import.
+        if name == "torch":
+            return importlib.import_module("gradserve.torch")
+        raise AttributeError(f"module 'gradserve' has no attribute {name!r}")

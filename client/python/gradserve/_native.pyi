@@ -1,0 +1,79 @@
+import builtins
+from collections.abc import Sequence
+
+import numpy.typing as npt
+
+from gradserve._arrays import Array, Upload
+from gradserve.optimizers import Rule
+
+class Replica:
+    fingerprints: list[int]
+    def append(
+        self, name: str, shape: Sequence[int], wire: int, watched: int, size: int, dormant: bool, /
+    ) -> None: ...
+    def remember(self, positions: Sequence[int], /) -> None: ...
+    def edited(self) -> list[int]: ...
+
+class Session:
+    created: bool
+    version: int
+    global_step: int
+    diverged: bool
+    def step(
+        self,
+        gradients: dict[str, npt.ArrayLike] | dict[str, Array],
+        out: dict[str, Array] | None,
+        weight: float | None,
+        loss: float | None,
+        /,
+    ) -> dict[str, Array]: ...
+    def pull(
+        self, names: list[str], out: dict[str, Array] | None, if_newer_than: int | None, /
+    ) -> dict[str, Array] | None: ...
+    def state(self, names: list[str], /) -> list[tuple[str, Array, str, str, int]]: ...
+    def edit(
+        self,
+        rules: dict[str, Rule],
+        settings: str,
+        add: Sequence[Upload],
+        load: Sequence[Upload],
+        step: int | None,
+        if_version: int | None,
+        /,
+    ) -> int: ...
+    def set(self, group: str | None, options: list[tuple[str, float]], /) -> None: ...
+    def describe(self) -> str: ...
+    def step_replica(
+        self,
+        replica: Replica,
+        gradients: list[int],
+        owners: object,
+        rules: dict[str, Rule],
+        version: int,
+        weight: float | None,
+        loss: float | None,
+        /,
+    ) -> list[int]: ...
+    def pull_replica(self, replica: Replica, since: int | None, /) -> list[int]: ...
+    def close(self) -> None: ...
+    def abandon(self) -> None: ...
+
+class Client:
+    def open(
+        self,
+        name: str,
+        rules: dict[str, Rule],
+        settings: str,
+        tensors: Sequence[Upload],
+        if_exists: int,
+        reader: bool,
+        load: Sequence[Upload],
+        step: int,
+        scheduled: Sequence[str],
+        /,
+    ) -> Session: ...
+    def list(self) -> builtins.list[str]: ...
+    def describe(self, name: str, /) -> str: ...
+    def remove(self, name: str, /) -> None: ...
+
+def connect(address: str, timeout: float, reconnect_timeout: float, /) -> Client: ...

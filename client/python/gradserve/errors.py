@@ -1,0 +1,69 @@
+"""Every failure is an `Error`. A call that is refused changes nothing on the server."""
+
+
+class Error(Exception):
+    """The base of gradserve's errors."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """A name, shape, type or option is wrong."""
+
+
+class BadValueError(InvalidArgumentError):
+    """A tensor holds a NaN, an infinity or a magnitude past 2**50."""
+
+
+class UnsupportedError(Error):
+    """The PyTorch adapter cannot reproduce something exactly, and so refuses it."""
+
+
+class NotFoundError(Error):
+    """The session does not exist, or no longer does."""
+
+
+class AlreadyExistsError(Error):
+    """The session exists, and `if_exists="error"` was given."""
+
+
+class MismatchError(Error):
+    """The settings or tensors differ from those of the session."""
+
+
+class InUseError(Error):
+    """Other workers are connected to the session."""
+
+
+class MovedOnError(Error):
+    """Another worker has updated the session, and overwriting it would lose that update."""
+
+
+class SessionLostError(Error):
+    """The session was replaced, or has forgotten this worker. Open it again."""
+
+
+class ResourceExhaustedError(Error):
+    """The server is short of memory, or a limit was reached."""
+
+
+class UnavailableError(Error, ConnectionError):
+    """The server stayed out of reach. A change in flight was applied whole or not at all."""
+
+
+_BY_CAUSE: dict[str, type[Error]] = {
+    "REASON_BAD_VALUE": BadValueError,
+    "REASON_MISMATCH": MismatchError,
+    "REASON_REPLACED": SessionLostError,
+    "REASON_UNKNOWN_WORKER": SessionLostError,
+    "REASON_IN_USE": InUseError,
+    "REASON_MOVED_ON": MovedOnError,
+    "INVALID_ARGUMENT": InvalidArgumentError,
+    "NOT_FOUND": NotFoundError,
+    "ALREADY_EXISTS": AlreadyExistsError,
+    "RESOURCE_EXHAUSTED": ResourceExhaustedError,
+    "UNAVAILABLE": UnavailableError,
+}
+
+
+def from_status(code: str, reason: str, message: str) -> Error:
+    """The error for a gRPC status code and one of the protocol's reasons."""
+    return _BY_CAUSE.get(reason, _BY_CAUSE.get(code, Error))(message)

@@ -1,0 +1,178 @@
+"""A worker's or a reader's handle on one session."""
+
+import weakref
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any, SupportsFloat, overload
+
+import numpy.typing as npt
+
+from gradserve import _native
+from gradserve._arrays import Array, Upload, as_count, as_dict, as_float32, as_names, as_number
+from gradserve._background import Background
+from gradserve.errors import InvalidArgumentError
+from gradserve.info import SessionInfo, parse_info
+from gradserve.optimizers import Group, Rule, flatten_options, rule_of
+
+Arrays = Mapping[str, npt.ArrayLike]
+
+
+def group_tensors(
+    params: Arrays, groups: Mapping[str, Group]
+) -> tuple[dict[str, Rule], list[Upload]]:
+    tensors = {name: Upload(name, values) for name, values in as_dict("params", params).items()}
+    for group_name, group in groups.items():
+        for name in as_names(group.names):
+            if name not in tensors or tensors[name].group:
+                cause = "another group lists too" if name in tensors else "is not in params"
+                raise InvalidArgumentError(f"group {group_name!r} lists {name!r}, which {cause}")
+            tensors[name] = tensors[name]._replace(group=group_name)
+    return {name: rule_of(group.optimizer) for name, group in groups.items()}, [*tensors.values()]
+
+
+class Session:
+    """Made by `Client.open`. Threads may share it, and their calls take turns.
+
+    Arrays that are float32 and C-ordered are sent without a copy; others are converted. An array
+    that a call returned never changes afterwards. Ctrl-C interrupts any wait, and the change in
+    flight is then applied whole or not at all.
+    """
+
+    def __init__(self, name: str, native: _native.Session) -> None:
+        self.name = name
+        self._native = native
+        self._background = Background(native)
+        weakref.finalize(self, self._background.close)
+
+    @property
+    def created(self) -> bool:
+        """Whether `open` made the session, and did not join it."""
+        return self._native.created
+
+    @property
+    def version(self) -> int:
+        """The number of updates in the values that this worker last received."""
+        return self._native.version
+
+    @property
+    def global_step(self) -> int:
+        """The number of optimizer steps in the values that this worker last received."""
+        return self._native.global_step
+
+    @property
+    def diverged(self) -> bool:
+        """Whether a parameter has saturated at 2**50."""
+        return self._native.diverged
+
+    def step(
+        self,
+        gradients: Arrays,
+        *,
+        weight: SupportsFloat | None = None,
+        loss: SupportsFloat | None = None,
+        out: Mapping[str, Array] | None = None,
+    ) -> dict[str, Array]:
+        """Pushes gradients, and returns the parameters as they are just after this update.
+
+        Args:
+            gradients: By tensor name. A tensor that is left out is left alone.
+            weight: How many samples the gradients are the mean of.
+            loss: Shown to operators.
+            out: Arrays to fill and return in place of new ones. Only these tensors are fetched.
+        """
+        self._background.wait()
+        return self._native.step(
+            as_dict("gradients", gradients),
+            None if out is None else as_dict("out", out),
+            None if weight is None else as_number("weight", weight),
+            None if loss is None else as_number("loss", loss),
+        )
+
+    def submit(
+        self,
+        gradients: Arrays,
+        *,
+        weight: SupportsFloat | None = None,
+        loss: SupportsFloat | None = None,
+    ) -> Future[dict[str, Array]]:
+        """Starts a `step` on a copy of the gradients. Later calls run after it."""
+        copies = {
+            n: as_float32(n, g, copy=True) for n, g in as_dict("gradients", gradients).items()
+        }
+        weight = None if weight is None else as_number("weight", weight)
+        loss = None if loss is None else as_number("loss", loss)
+        return self._background.submit(lambda: self._native.step(copies, None, weight, loss))
+
+    @overload
+    def pull(
+        self, names: Iterable[str] | None = None, *, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]: ...
+
+    @overload
+    def pull(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        if_newer_than: int | None,
+        out: Mapping[str, Array] | None = None,
+    ) -> dict[str, Array] | None: ...
+
+    def pull(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        if_newer_than: int | None = None,
+        out: Mapping[str, Array] | None = None,
+    ) -> dict[str, Array] | None:
+        """Returns the parameters, or None if the session is not past version `if_newer_than`."""
+        if names is not None and out is not None:
+            raise InvalidArgumentError("out names the tensors already; expected names or out")
+        self._background.wait()
+        return self._native.pull(
+            as_names(names),
+            None if out is None else as_dict("out", out),
+            None if if_newer_than is None else as_count("if_newer_than", if_newer_than),
+        )
+
+    def state(self, names: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
+        """Each tensor's accumulators by name, and its "step" count, all from one version."""
+        self._background.wait()
+        state: dict[str, dict[str, Any]] = {}
+        for name, values, _, accumulator, steps in self._native.state(as_names(names)):
+            state.setdefault(name, {"step": steps})
+            if accumulator:
+                state[name][accumulator] = values
+        return state
+
+    def set(self, *, group: str | None = None, **options: Any) -> None:
+        """Changes options, such as `lr=0.01`: in one group, or in every group that has them."""
+        self._background.wait()
+        self._native.set(group, [*flatten_options(options).items()])
+
+    def add(self, params: Arrays, *, groups: Mapping[str, Group] | None = None) -> None:
+        """Adds tensors. One that the session has already keeps its values."""
+        rules, tensors = group_tensors(params, groups or {})
+        held = self.info().groups
+        new_rules = {name: rule for name, rule in rules.items() if name not in held}
+        self._native.edit(new_rules, "", tensors, (), None, None)
+
+    def load(self, params: Arrays, *, if_version: int | None = None) -> None:
+        """Overwrites parameters. With `if_version`, raises `MovedOnError` at any other version."""
+        self._background.wait()
+        version = None if if_version is None else as_count("if_version", if_version)
+        self._native.edit({}, "", (), group_tensors(params, {})[1], None, version)
+
+    def info(self) -> SessionInfo:
+        """Describes the session as it is now."""
+        self._background.wait()
+        return parse_info(self._native.describe())
+
+    def close(self) -> None:
+        """Finishes the submitted steps, and leaves. The session stays on the server."""
+        self._background.close()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._background.close(interrupted=isinstance(error, KeyboardInterrupt))

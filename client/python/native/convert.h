@@ -1,0 +1,32 @@
+// Between Python's values and the client's. _native.pyi gives the Python types.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <vector>
+
+#include "client/cpp/tensor.h"
+#include "gradserve/v1/session.pb.h"
+
+namespace gradserve::python {
+
+namespace nb = nanobind;
+
+void ImportNumpy();
+
+// Views of the arrays in a dict. Values that are not C-ordered float32 arrays are converted.
+// Every array that a view points into is appended to `owners`.
+std::vector<Input> ToInputs(const nb::dict& arrays, nb::list& owners);
+// Refuses what cannot be filled in place.
+std::vector<Output> ToOutputs(const nb::dict& arrays, nb::list& owners);
+// As ToInputs, from a list of _arrays.Upload.
+std::vector<Input> ToUploads(nb::handle uploads, nb::list& owners);
+
+// The arrays share the memory of `tensors`.
+nb::dict ToDict(const Tensors& tensors);
+nb::list ToUploadFields(const Tensors& tensors);
+
+// `rules` maps each group to its rule's name and options. `rest` is the other settings, as JSON.
+v1::Settings ToSettings(const nb::dict& rules, const std::string& rest = "");
+
+}  // namespace gradserve::python

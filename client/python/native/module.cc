@@ -1,0 +1,85 @@
+// gradserve._native: the C++ client, for the Python package alone.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "absl/strings/numbers.h"
+#include "client/cpp/client.h"
+#include "client/cpp/json.h"
+#include "client/python/native/convert.h"
+#include "client/python/native/shared_session.h"
+
+namespace gradserve::python {
+namespace {
+
+using client::Client;
+
+Client Connect(const std::string& address, double connect_timeout, double reconnect_timeout) {
+  if (uint32_t port = 0; absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port)) {
+    GuardAgainstFork(port);
+  }
+  std::optional<Client> client;
+  Wait([&](const Interrupt& interrupt) {
+    const ClientOptions options{Seconds(connect_timeout), Seconds(reconnect_timeout)};
+    return Keep(Client::Connect(address, options, interrupt), client);
+  });
+  return *client;
+}
+
+std::unique_ptr<SharedSession> Open(const Client& self, const std::string& name,
+                                    const nb::dict& rules, const std::string& settings,
+                                    nb::handle parameters, int if_exists, bool reader,
+                                    nb::handle load, uint64_t step,
+                                    std::vector<std::string> scheduled) {
+  nb::list owners;
+  const client::OpenOptions options{ToSettings(rules, settings),
+                                    ToUploads(parameters, owners),
+                                    static_cast<v1::IfExists>(if_exists),
+                                    reader ? v1::ROLE_READER : v1::ROLE_WORKER,
+                                    ToUploads(load, owners),
+                                    step,
+                                    std::move(scheduled)};
+  std::unique_ptr<client::Session> session;
+  Wait(
+      [&](const Interrupt& interrupt) {
+        return Keep(self.Open(name, options, interrupt), session);
+      },
+      owners);
+  return std::make_unique<SharedSession>(std::move(session));
+}
+
+std::vector<std::string> List(const Client& self) {
+  std::vector<v1::SessionInfo> sessions;
+  Wait([&](const Interrupt& interrupt) { return Keep(self.List(interrupt), sessions); });
+  std::vector<std::string> texts;
+  texts.reserve(sessions.size());
+  for (const v1::SessionInfo& info : sessions) texts.push_back(Json(info));
+  return texts;
+}
+
+std::string Describe(const Client& self, const std::string& name) {
+  v1::SessionInfo info;
+  Wait([&](const Interrupt& interrupt) { return Keep(self.Describe(name, interrupt), info); });
+  return Json(info);
+}
+
+void Remove(const Client& self, const std::string& name) {
+  Wait([&](const Interrupt& interrupt) { return self.Remove(name, interrupt); });
+}
+
+}  // namespace
+}  // namespace gradserve::python
+
+NB_MODULE(_native, module) {
+  using namespace gradserve::python;
+  ImportNumpy();
+  nb::set_leak_warnings(false);  // A session may well live until the interpreter ends.
+  BindSession(module);
+  nb::class_<Client>(module, "Client")
+      .def("open", Open)
+      .def("list", List)
+      .def("describe", Describe)
+      .def("remove", Remove);
+  module.def("connect", Connect);
+}

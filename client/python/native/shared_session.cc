@@ -1,0 +1,162 @@
+#include "client/python/native/shared_session.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "client/cpp/client.h"
+#include "client/cpp/json.h"
+#include "client/python/native/convert.h"
+#include "client/python/native/replica.h"
+#include "proto/wire/status.h"
+
+namespace gradserve::python {
+namespace {
+
+using client::Session;
+using Version = std::optional<uint64_t>;
+using Number = std::optional<double>;
+
+nb::dict Step(SharedSession& self, const nb::dict& arrays, const std::optional<nb::dict>& out,
+              Number weight, Number loss) {
+  nb::list owners;
+  const std::vector<Input> gradients = ToInputs(arrays, owners);
+  const std::vector<Output> outputs = out ? ToOutputs(*out, owners) : std::vector<Output>();
+  const client::StepOptions options{.loss = loss, .weight = weight};
+  Tensors tensors;
+  self.Run(
+      [&](Session& session, const Interrupt& interrupt) {
+        return out ? session.StepInto(gradients, outputs, options, interrupt)
+                   : Keep(session.Step(gradients, options, interrupt), tensors);
+      },
+      owners);
+  return out ? *out : ToDict(tensors);
+}
+
+// None if the session is not past `if_newer_than`.
+std::optional<nb::dict> Pull(SharedSession& self, std::vector<std::string> names,
+                             const std::optional<nb::dict>& out, Version if_newer_than) {
+  nb::list owners;
+  const std::vector<Output> outputs = out ? ToOutputs(*out, owners) : std::vector<Output>();
+  const client::PullOptions options{.names = std::move(names), .if_newer_than = if_newer_than};
+  Tensors tensors;
+  Version version;
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    absl::Status status = out ? session.PullInto(outputs, options, interrupt)
+                              : Keep(session.Pull(options, interrupt), tensors);
+    version = session.version();
+    return status;
+  });
+  if (version <= if_newer_than) return std::nullopt;
+  return out ? *out : ToDict(tensors);
+}
+
+nb::list State(SharedSession& self, std::vector<std::string> names) {
+  const client::PullOptions options{.names = std::move(names), .accumulators = true};
+  Tensors tensors;
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    return Keep(session.Pull(options, interrupt), tensors);
+  });
+  return ToUploadFields(tensors);
+}
+
+// Returns the session's version after the edit.
+uint64_t Edit(SharedSession& self, const nb::dict& rules, const std::string& settings,
+              nb::handle add, nb::handle load, Version step, Version if_version) {
+  nb::list owners;
+  const client::Edit edit{ToSettings(rules, settings), ToUploads(add, owners),
+                          ToUploads(load, owners), step, if_version};
+  v1::SessionInfo info;
+  self.Run([&](Session& session,
+               const Interrupt& interrupt) { return Keep(session.Apply(edit, interrupt), info); },
+           owners);
+  return info.version();
+}
+
+void Set(SharedSession& self, const std::optional<std::string>& group,
+         const std::vector<std::pair<std::string, double>>& options) {
+  self.Run([&](Session& session, const Interrupt& interrupt) -> absl::Status {
+    GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, session.Describe(interrupt));
+    GS_ASSIGN_OR_RETURN(v1::Settings change, client::ChangeOf(info.settings(), group, options));
+    return session.Apply({.set = std::move(change)}, interrupt).status();
+  });
+}
+
+std::string Describe(SharedSession& self) {
+  v1::SessionInfo info;
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    return Keep(session.Describe(interrupt), info);
+  });
+  return Json(info);
+}
+
+// These two return the positions that were filled.
+std::vector<size_t> StepReplica(SharedSession& self, Replica& replica,
+                                const std::vector<uintptr_t>& addresses, nb::handle owners,
+                                const nb::dict& rules, uint64_t version, Number weight,
+                                Number loss) {
+  const std::vector<Input> gradients = replica.Gradients(addresses);
+  client::StepOptions options{
+      .loss = loss, .weight = weight, .based_on = version, .changed_since = version};
+  options.observe = std::bind_front(&Replica::Observe, &replica);
+  if (rules.size() != 0) options.set = ToSettings(rules);
+  std::vector<size_t> filled;
+  self.Run(
+      [&](Session& session, const Interrupt& interrupt) {
+        absl::Status status = session.StepInto(gradients, replica.outputs(), options, interrupt);
+        filled = session.filled();
+        return status;
+      },
+      owners);
+  return filled;
+}
+
+std::vector<size_t> PullReplica(SharedSession& self, const Replica& replica, Version since) {
+  std::vector<size_t> filled;
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    absl::Status status = session.PullInto(replica.outputs(), {.changed_since = since}, interrupt);
+    filled = session.filled();
+    return status;
+  });
+  return filled;
+}
+
+void Close(SharedSession& self) {
+  if (Forked()) return;
+  self.Run([](Session& session, const Interrupt&) {
+    session.Close();
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+void BindSession(nb::module_& module) {
+  const auto any = nb::arg().none();
+  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<Replica>(module, "Replica")
+      .def(nb::init<>())
+      .def("append", &Replica::Append)
+      .def("remember", &Replica::Remember, unlocked)
+      .def("edited", &Replica::Edited, unlocked)
+      .def_prop_rw("fingerprints", &Replica::fingerprints, &Replica::set_fingerprints);
+  nb::class_<SharedSession>(module, "Session")
+      .def("step", Step, any, any, any, any)
+      .def("pull", Pull, any, any, any)
+      .def("state", State)
+      .def("edit", Edit, any, any, any, any, any, any)
+      .def("set", Set, any, any)
+      .def("describe", Describe)
+      .def("step_replica", StepReplica, any, any, any, any, any, any, any)
+      .def("pull_replica", PullReplica, any, any)
+      .def("close", Close)
+      .def("abandon", [](SharedSession& self) { self.abandoned = true; })
+      .def_prop_ro("created", [](SharedSession& self) { return self.opened().created(); })
+
+      .def_prop_ro("version", [](SharedSession& self) { return self.version.load(); })
+      .def_prop_ro("global_step", [](SharedSession& self) { return self.step.load(); })
+      .def_prop_ro("diverged", [](SharedSession& self) { return self.diverged.load(); });
+}
+
+}  // namespace gradserve::python

@@ -1,0 +1,60 @@
+// A client session that Python's threads may share. Its calls take turns.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "client/cpp/session.h"
+#include "client/python/native/fork.h"
+#include "client/python/native/waiting.h"
+
+namespace gradserve::python {
+
+class SharedSession {
+ public:
+  explicit SharedSession(std::unique_ptr<client::Session> session)
+      : version(session->version()),
+        step(session->step()),
+        diverged(session->diverged()),
+        session_(std::move(session)) {}
+  ~SharedSession() {
+    // In a forked child the connection is the parent's, and must be left alone.
+    if (Forked()) std::ignore = session_.release();
+  }
+
+  // Runs `call(session, interrupt)` as Wait does, once it is this thread's turn.
+  void Run(const auto& call, nb::handle inputs = nb::none()) {
+    Wait(
+        [&](const Interrupt& interrupt) -> absl::Status {
+          std::unique_lock turn(mutex_, std::try_to_lock);
+          while (!turn && !turn.try_lock_for(std::chrono::milliseconds(50))) {
+            if (interrupt()) return absl::CancelledError("interrupted");
+          }
+          absl::Status status = call(*session_, interrupt);
+          version = session_->version();
+          step = session_->step();
+          diverged = session_->diverged();
+          return status;
+        },
+        inputs, &abandoned);
+  }
+
+  // For what never changes after Open.
+  const client::Session& opened() const { return *session_; }
+
+  std::atomic<bool> abandoned = false;  // Interrupts the calls of other threads, for good.
+  std::atomic<uint64_t> version;
+  std::atomic<uint64_t> step;
+  std::atomic<bool> diverged;
+
+ private:
+  std::timed_mutex mutex_;
+  std::unique_ptr<client::Session> session_;
+};
+
+void BindSession(nb::module_& module);
+
+}  // namespace gradserve::python

@@ -1,0 +1,22 @@
+// w ← g
+#include "server/optim/fuse.h"
+
+namespace gradserve {
+namespace {
+
+class Assign final : public Rule {
+ public:
+  explicit Assign(const v1::Assign& /*options*/) : Rule({}) {}
+
+  bool takes_gradients() const override { return false; }
+
+ private:
+  bool Run(const Operands& operands) const override {
+    return Fuse<>(operands, Decay{.kept = 0}, [](float value, State&) { return -value; });
+  }
+};
+
+const auto kRegistration = RuleRegistration::Of<v1::Assign, Assign>();
+
+}  // namespace
+}  // namespace gradserve
