@@ -1,6 +1,7 @@
 file(GLOB library CONFIGURE_DEPENDS cpp/*.cc)
 add_library(gradserve_client STATIC ${library})
-target_link_libraries(gradserve_client PUBLIC gradserve_service Eigen3::Eigen)
+target_link_libraries(gradserve_client PUBLIC gradserve_service Eigen3::Eigen
+                      PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB cli CONFIGURE_DEPENDS cli/*.cc)
 add_executable(gradserve ${cli})

@@ -1,6 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-file(GLOB_RECURSE all_protos CONFIGURE_DEPENDS *.proto)
+file(GLOB_RECURSE all_protos CONFIGURE_DEPENDS *.proto ../server/*.proto)
 
 # Appends to `sources` what protoc makes of each NAME.proto. `kind` is cpp or grpc.
 function(generate sources kind)
@@ -12,7 +12,8 @@ function(generate sources kind)
     set(output ${generated}/${name}.${suffix})
     add_custom_command(
       OUTPUT ${output}.cc ${output}.h
-      COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} --${kind}_out=${generated}
+      COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}
+              --${kind}_out=${generated}
               --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${name}.proto
       DEPENDS ${all_protos})
     set_source_files_properties(${output}.cc PROPERTIES COMPILE_OPTIONS -w
@@ -23,12 +24,14 @@ function(generate sources kind)
 endfunction()
 
 # The messages build apart from the service, so that the server's core needs no gRPC.
-generate(messages cpp gradserve/v1/optimizer gradserve/v1/session gradserve/v1/calls)
+generate(messages cpp gradserve/v1/optimizer gradserve/v1/session gradserve/v1/calls
+         server/storage/format)
 add_library(gradserve_messages STATIC ${messages}
-            wire/options.cc wire/shape.cc wire/status.cc wire/text.cc)
+            wire/options.cc wire/posix.cc wire/shape.cc wire/status.cc wire/text.cc)
 target_include_directories(gradserve_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(gradserve_messages PUBLIC protobuf::libprotobuf absl::statusor absl::strings
-                      absl::str_format absl::flat_hash_map absl::flat_hash_set Threads::Threads)
+                      absl::str_format absl::flat_hash_map absl::flat_hash_set PkgConfig::xxhash
+                      Threads::Threads)
 
 generate(service cpp gradserve/v1/service grpc/health/v1/health)
 generate(service grpc gradserve/v1/service grpc/health/v1/health)

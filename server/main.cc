@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -12,6 +13,7 @@
 #include "proto/wire/transport.h"
 #include "server/optim/isa.h"
 #include "server/rpc/server.h"
+#include "server/session/policy.h"
 
 namespace gradserve {
 namespace {
@@ -22,6 +24,23 @@ size_t UsableCores() {
 }
 
 size_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+// Empty if the user has no home.
+std::string DefaultDataDirectory() {
+  if (const char* data = std::getenv("XDG_DATA_HOME"); data != nullptr && data[0] == '/') {
+    return std::string(data) + "/gradserve";
+  }
+  const char* home = std::getenv("HOME");
+  return home != nullptr && home[0] == '/' ? std::string(home) + "/.local/share/gradserve" : "";
+}
+
+// A session keeps two files open, and a worker one socket.
+void AllowManyFiles() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
 
 // Returns the cause.
 const char* AwaitStop(const sigset_t& stop_signals, pid_t parent) {
@@ -42,7 +61,9 @@ int Serve(const ServerOptions& options, pid_t parent) {
   sigaddset(&stop_signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   KeepFreedBuffers();
+  AllowManyFiles();
 
   auto server = Server::Start(options);
   if (!server.ok()) {
@@ -52,17 +73,23 @@ int Serve(const ServerOptions& options, pid_t parent) {
   spdlog::info("gradserve {} on {}: {} threads, {} kernels, up to {} of tensors", GRADSERVE_VERSION,
                (*server)->address(), options.threads, IsaName(BestIsa()),
                BytesText(options.max_memory));
+  spdlog::info("sessions are kept in {}",
+               options.data_directory.empty() ? "memory alone" : Quote(options.data_directory));
   std::cout << "listening on " << (*server)->address() << std::endl;
 
   spdlog::info("stopping on {}", AwaitStop(stop_signals, parent));
+  const bool saved = (*server)->Stop();
   server->reset();
   spdlog::info("stopped");
-  return 0;
+  return saved ? 0 : 1;
 }
 
 int Main(int argc, char** argv) {
   ServerOptions options{kDefaultAddress, PhysicalMemory() / 5 * 4, UsableCores()};
+  options.data_directory = DefaultDataDirectory();
+  bool in_memory = false;
   double stall_seconds = 60;
+  double lease_seconds = 30;
   pid_t parent = 0;
   std::string log_level = "info";
 
@@ -71,6 +98,11 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", "gradserve-server " GRADSERVE_VERSION);
   app.add_option("--listen", options.listen, "HOST:PORT to serve on; port 0 picks a free one")
       ->capture_default_str();
+  auto* data_directory =
+      app.add_option("--data-dir", options.data_directory, "Where sessions are kept")
+          ->capture_default_str();
+  app.add_flag("--in-memory", in_memory, "Keep nothing on disk: sessions end with the server")
+      ->excludes(data_directory);
   app.add_option("--max-memory", options.max_memory,
                  "Memory for tensors, such as 8G (default: 80% of the machine's)")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
@@ -81,6 +113,9 @@ int Main(int argc, char** argv) {
                  "Seconds that a push may stall, or wait for memory, before it is refused")
       ->check(CLI::Range(0.1, 86400.0).description(""))
       ->capture_default_str();
+  app.add_option("--lease", lease_seconds, "Seconds until a silent worker is no longer waited for")
+      ->check(CLI::Range(1.0, 86400.0).description(""))
+      ->capture_default_str();
   app.add_option("--parent", parent, "Stop when the parent process, which has this id, ends")
       ->type_name("PID");
   app.add_option("--log-level", log_level, "The least severe messages to log")
@@ -88,11 +123,13 @@ int Main(int argc, char** argv) {
       ->capture_default_str();
   try {
     app.parse(argc, argv);
+    if (options.data_directory.empty() && !in_memory) throw CLI::RequiredError("--data-dir");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  options.patience =
-      std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(stall_seconds));
+  if (in_memory) options.data_directory.clear();
+  options.patience = FromSeconds(stall_seconds);
+  options.lease = FromSeconds(lease_seconds);
 
   spdlog::set_default_logger(spdlog::stderr_color_mt("gradserve"));
   spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");

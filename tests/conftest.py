@@ -16,8 +16,8 @@ def start_server(tmp_path):
     """Starts servers, and checks at the end that each one stops cleanly."""
     servers = []
 
-    def start(*flags):
-        servers.append(Server(tmp_path / f"server{len(servers)}.log", *flags))
+    def start(*flags, **options):
+        servers.append(Server(tmp_path / f"server{len(servers)}", *flags, **options))
         return servers[-1]
 
     yield start

@@ -1,3 +1,6 @@
+# An active conda environment is on PATH, and may hold a Protobuf that the system's gRPC cannot use.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf REQUIRED)
@@ -5,6 +8,7 @@ find_package(gRPC CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(Eigen3 3.4 CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
@@ -22,3 +26,5 @@ target_link_libraries(gradserve_grpc INTERFACE
   PkgConfig::grpc_needs OpenSSL::SSL ZLIB::ZLIB protobuf::libprotobuf absl::statusor absl::cord
   absl::flat_hash_map absl::random_random absl::synchronization absl::time absl::variant)
 find_library(grpc_reflection libgrpc++_reflection.a REQUIRED)
+
+unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)

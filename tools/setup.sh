@@ -23,7 +23,8 @@ install_packages() {
 configure() {
   install_packages g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev \
     protobuf-compiler protobuf-compiler-grpc libabsl-dev libspdlog-dev libeigen3-dev libcli11-dev \
-    libxxhash-dev libssl-dev libre2-dev libc-ares-dev libgtest-dev libgmock-dev zlib1g-dev dataset-fashion-mnist
+    libxxhash-dev libssl-dev libre2-dev libc-ares-dev nlohmann-json3-dev \
+    libgtest-dev libgmock-dev zlib1g-dev iproute2 dataset-fashion-mnist
   cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
     "${@:2}" 2>&1 | { grep -v '^-- ' || true; }
 }

@@ -6,8 +6,10 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/progress.h"
 #include "client/cli/report.h"
 #include "client/cpp/json.h"
+#include "client/cpp/transfer.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
@@ -46,6 +48,24 @@ absl::StatusOr<Input> ParseTensor(const std::string& text) {
                                     "; expected NAME=SHAPE, such as w=784x10");
 }
 
+absl::StatusOr<v1::Settings> ParseSettings(const Arguments& arguments) {
+  v1::Settings settings;
+  if (!arguments.optimizer.empty()) {
+    GS_ASSIGN_OR_RETURN(*settings.mutable_optimizer(), OptimizerNamed(arguments.optimizer));
+  }
+  if (!arguments.mode.empty()) {
+    GS_ASSIGN_OR_RETURN(*settings.mutable_mode(), ModeNamed(arguments.mode));
+  }
+  if (!arguments.durability.empty()) {
+    GS_ASSIGN_OR_RETURN(const v1::Durability durability, DurabilityNamed(arguments.durability));
+    settings.set_durability(durability);
+  }
+  GS_ASSIGN_OR_RETURN(const NamedValues options, ParseOptions(arguments.options));
+  GS_ASSIGN_OR_RETURN(const v1::Settings change, client::ChangeOf(settings, std::nullopt, options));
+  settings.MergeFrom(change);
+  return settings;
+}
+
 absl::Status Confirm(const std::string& question) {
   if (isatty(STDIN_FILENO) == 0) {
     return absl::InvalidArgumentError("there is no terminal to ask on; pass --yes to go ahead");
@@ -74,11 +94,9 @@ absl::Status Show(const client::Client& client, const Arguments& arguments) {
 }
 
 absl::Status Create(const client::Client& client, const Arguments& arguments) {
-  client::OpenOptions open{.if_exists = v1::IF_EXISTS_ERROR};
-  v1::Optimizer& optimizer = *open.settings.mutable_optimizer();
-  GS_ASSIGN_OR_RETURN(optimizer, OptimizerNamed(arguments.optimizer));
-  GS_ASSIGN_OR_RETURN(const NamedValues options, ParseOptions(arguments.options));
-  for (const auto& [name, value] : options) GS_RETURN_IF_ERROR(SetOption(optimizer, name, value));
+  // As a reader, so that no round counts on this process.
+  client::OpenOptions open{.if_exists = v1::IF_EXISTS_ERROR, .role = v1::ROLE_READER};
+  GS_ASSIGN_OR_RETURN(open.settings, ParseSettings(arguments));
   for (const std::string& text : arguments.tensors) {
     GS_ASSIGN_OR_RETURN(Input tensor, ParseTensor(text));
     open.parameters.push_back(std::move(tensor));
@@ -92,8 +110,54 @@ absl::Status Set(const client::Client& client, const Arguments& arguments) {
   GS_ASSIGN_OR_RETURN(const v1::SessionInfo before, client.Describe(arguments.session));
   GS_ASSIGN_OR_RETURN(const v1::Settings change,
                       client::ChangeOf(before.settings(), arguments.group, options));
-  GS_ASSIGN_OR_RETURN(const v1::SessionInfo after, client.Set(arguments.session, change));
+  GS_ASSIGN_OR_RETURN(const v1::SessionInfo after,
+                      client.Apply(arguments.session, {.set = change}));
   std::cout << (arguments.json ? Json(after.settings()) : SettingsText(after.settings()));
+  return absl::OkStatus();
+}
+
+absl::Status Checkpoint(const client::Client& client, const Arguments& arguments) {
+  const std::string tag = arguments.tag.value_or("");
+  if (arguments.delete_tag) {
+    GS_RETURN_IF_ERROR(client.DeleteTag(arguments.session, tag));
+    std::cout << (arguments.json ? "{}\n" : "deleted " + tag + "\n");
+    return absl::OkStatus();
+  }
+  GS_ASSIGN_OR_RETURN(const uint64_t step, client.Checkpoint(arguments.session, tag));
+  v1::CheckpointResponse saved;
+  saved.set_step(step);
+  std::cout << (arguments.json ? Json(saved) : "saved step " + std::to_string(step) + "\n");
+  return absl::OkStatus();
+}
+
+absl::Status Restore(const client::Client& client, const Arguments& arguments) {
+  if (arguments.salvage == arguments.tag.has_value()) {
+    return absl::InvalidArgumentError("expected either a tag or --salvage");
+  }
+  GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, client.Restore(arguments.session, arguments.tag));
+  std::cout << (arguments.json ? Json(info) : SessionTable({info}));
+  return absl::OkStatus();
+}
+
+absl::Status ExportFile(const client::Client& client, const Arguments& arguments) {
+  GS_ASSIGN_OR_RETURN(const auto session,
+                      client.Open(arguments.session, {.role = v1::ROLE_READER}));
+  GS_RETURN_IF_ERROR(
+      client::Export(*session, arguments.file, {arguments.state, ShowProgress("exported")}));
+  v1::CheckpointResponse saved;
+  saved.set_step(session->step());
+  std::cout << (arguments.json ? Json(saved)
+                               : "exported step " + std::to_string(saved.step()) + "\n");
+  return absl::OkStatus();
+}
+
+absl::Status ImportFile(const client::Client& client, const Arguments& arguments) {
+  client::ImportOptions options{.overwrite = arguments.overwrite,
+                                .progress = ShowProgress("imported")};
+  GS_ASSIGN_OR_RETURN(options.settings, ParseSettings(arguments));
+  GS_RETURN_IF_ERROR(client::Import(client, arguments.session, arguments.file, options));
+  GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, client.Describe(arguments.session));
+  std::cout << (arguments.json ? Json(info) : SessionTable({info}));
   return absl::OkStatus();
 }
 

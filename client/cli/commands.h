@@ -18,13 +18,25 @@ struct Arguments {
   std::string optimizer;
   std::vector<std::string> options;  // lr=0.1
   std::optional<std::string> group;
+  std::string mode;
+  std::string durability;
+  std::optional<std::string> tag;
+  std::string file;
   bool yes = false;
+  bool delete_tag = false;
+  bool salvage = false;
+  bool state = false;
+  bool overwrite = false;
 };
 
 absl::Status List(const client::Client& client, const Arguments& arguments);
 absl::Status Show(const client::Client& client, const Arguments& arguments);
 absl::Status Create(const client::Client& client, const Arguments& arguments);
 absl::Status Set(const client::Client& client, const Arguments& arguments);
+absl::Status Checkpoint(const client::Client& client, const Arguments& arguments);
+absl::Status Restore(const client::Client& client, const Arguments& arguments);
+absl::Status ExportFile(const client::Client& client, const Arguments& arguments);
+absl::Status ImportFile(const client::Client& client, const Arguments& arguments);
 absl::Status Remove(const client::Client& client, const Arguments& arguments);
 absl::Status Health(const client::Client& client, const Arguments& arguments);
 

@@ -11,6 +11,8 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   gradserve create demo --tensor w=784x10 --tensor b=10 --optimizer adam lr=0.001
   gradserve set demo lr=0.0005
+  gradserve checkpoint demo before-the-change
+  gradserve export demo demo.safetensors
   gradserve show demo --server 127.0.0.1:7470 --json)";
 
 using Command = absl::Status (*)(const client::Client&, const Arguments&);
@@ -45,13 +47,35 @@ int Main(int argc, char** argv) {
   create->add_option("--tensor", arguments.tensors, "NAME=SHAPE, such as w=784x10; may be repeated")
       ->required()
       ->allow_extra_args(false);
-  create->add_option("--optimizer", arguments.optimizer, "The rule, such as sgd or adam")
-      ->required();
-  create->add_option("options", arguments.options, "OPTION=VALUE, such as lr=0.01");
+  const auto add_settings = [&](CLI::App* to) {
+    to->add_option("--mode", arguments.mode, "async (the default), sync, stale or solo");
+    to->add_option("--durability", arguments.durability, "log (the default), fsync or checkpoint");
+    to->add_option("options", arguments.options, "OPTION=VALUE, such as lr=0.01 or workers=4");
+    return to->add_option("--optimizer", arguments.optimizer, "The rule, such as sgd or adam");
+  };
+  add_settings(create)->required();
 
   CLI::App* set = add_for_session("set", "Change a running session's options", Set);
   set->add_option("options", arguments.options, "OPTION=VALUE, such as lr=0.01")->required();
   set->add_option("--group", arguments.group, "Only this group (default: all with the option)");
+
+  CLI::App* checkpoint = add_for_session("checkpoint", "Save a session now", Checkpoint);
+  auto* tag = checkpoint->add_option("tag", arguments.tag, "Keep it under this name until deleted");
+  checkpoint->add_flag("--delete", arguments.delete_tag, "Delete the tag instead")->needs(tag);
+
+  CLI::App* restore = add_for_session("restore", "Take a session back to a tag", Restore);
+  restore->add_option("tag", arguments.tag, "A tag made by checkpoint");
+  restore->add_flag("--salvage", arguments.salvage,
+                    "Take a damaged session back to what is intact");
+
+  CLI::App* exporting = add_for_session("export", "Write a session as safetensors", ExportFile);
+  exporting->add_option("file", arguments.file, "The file to write")->required();
+  exporting->add_flag("--state", arguments.state, "Include the optimizer's state");
+
+  CLI::App* importing = add_for_session("import", "Create a session from safetensors", ImportFile);
+  importing->add_option("file", arguments.file, "The file to read")->required();
+  importing->add_flag("--overwrite", arguments.overwrite, "Load it into a session that exists");
+  add_settings(importing);
 
   add_for_session("rm", "Remove a session", Remove)
       ->add_flag("-y,--yes", arguments.yes, "Do not ask first");

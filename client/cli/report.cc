@@ -45,11 +45,15 @@ std::string SessionTable(const std::vector<v1::SessionInfo>& sessions) {
   std::vector<Row> rows = {
       {"NAME", "OPTIMIZER", "MODE", "TENSORS", "PARAMETERS", "MEMORY", "STEP", "WORKERS", "LOSS"}};
   for (const v1::SessionInfo& info : sessions) {
+    if (!info.damage().empty()) {
+      rows.push_back({info.name(), "-", "-", "-", "-", "-", "-", "-", "damaged"});
+      continue;
+    }
     std::set<std::string> rules;
     for (const auto& [group, optimizer] : GroupsOf(info.settings())) {
       rules.insert(RuleName(optimizer));
     }
-    rows.push_back({info.name(), absl::StrJoin(rules, ","), ModeText(info.settings().mode()),
+    rows.push_back({info.name(), absl::StrJoin(rules, ","), ModeName(info.settings().mode()),
                     absl::StrCat(info.tensor_count()), absl::StrCat(info.parameter_count()),
                     BytesText(info.bytes()), absl::StrCat(info.step()),
                     absl::StrCat(info.connected_workers()), LossText(info)});
@@ -63,23 +67,37 @@ std::string SettingsText(const v1::Settings& settings) {
     rows.push_back({group.empty() ? "-" : group, RuleName(optimizer),
                     absl::StrJoin(ListOptions(optimizer), " ", absl::PairFormatter("="))});
   }
-  return Table(rows);
+  OptionTexts controls = ListControls(settings);
+  const bool decays = settings.schedule().decay_every() != 0;
+  std::erase_if(controls, [&](const auto& option) {
+    const bool off =
+        option.second == "0" && option.first != "slack" && option.first != "max_staleness";
+    return off || (option.first == "decay_factor" && !decays);
+  });
+  return absl::StrCat(Table(rows), "\n", absl::StrJoin(controls, " ", absl::PairFormatter("=")),
+                      "\n");
 }
 
 std::string SessionText(const v1::SessionInfo& info) {
+  const std::string tags =
+      info.tags().empty() ? "" : "tags: " + absl::StrJoin(info.tags(), " ") + "\n";
+  if (!info.damage().empty()) return absl::StrCat(info.name(), " ", info.damage(), "\n", tags);
+  const std::string dropped =
+      info.dropped() == 0 ? "" : absl::StrCat("dropped gradients: ", info.dropped(), "\n");
   std::vector<Row> tensors = {{"TENSOR", "SHAPE", "GROUP", "STEPS"}};
   for (const v1::Tensor& tensor : info.tensors()) {
     tensors.push_back({tensor.name(), ShapeText(ShapeOf(tensor)),
                        tensor.group().empty() ? "-" : tensor.group(),
                        absl::StrCat(tensor.steps())});
   }
-  std::vector<Row> workers = {{"WORKER", "CONNECTED", "SEQUENCE", "STALENESS"}};
+  std::vector<Row> workers = {{"WORKER", "CONNECTED", "AWAITED", "SEQUENCE", "STALENESS"}};
   for (const v1::WorkerInfo& worker : info.workers()) {
     workers.push_back({worker.id(), worker.connected() ? "yes" : "no",
-                       absl::StrCat(worker.sequence()), absl::StrCat(worker.staleness())});
+                       worker.awaited() ? "yes" : "no", absl::StrCat(worker.sequence()),
+                       absl::StrCat(worker.staleness())});
   }
-  return absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), "\n",
-                      Table(tensors), workers.size() > 1 ? "\n" + Table(workers) : "");
+  return absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), tags, dropped,
+                      "\n", Table(tensors), workers.size() > 1 ? "\n" + Table(workers) : "");
 }
 
 }  // namespace gradserve::cli

@@ -21,6 +21,9 @@ constexpr std::chrono::milliseconds kInterruptPeriod{50};
 grpc::ChannelArguments Arguments() {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kTransportArguments) arguments.SetInt(name, value);
+  // A server that is frozen or cut off is noticed within half a minute.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   // A connection of its own, so that a stalled stream holds no other up.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // gRPC's retries would buffer every message. Ours resend from the caller's memory.

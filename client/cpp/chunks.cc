@@ -17,6 +17,7 @@ absl::Status MalformedReply() {
 RequestWriter::RequestWriter(Request& request) : request_(request) {
   for (const std::span<const float> values : request.data) total_ += values.size_bytes();
   request.header.set_total_bytes(total_);
+  request.header.set_receipts(total_ > kInFlightBytes);
 }
 
 grpc::ByteBuffer RequestWriter::Next() {
@@ -37,18 +38,25 @@ grpc::ByteBuffer RequestWriter::Next() {
     sent_ += part.size();
     rest_of_tensor_ = rest_of_tensor_.subspan(part.size());
   }
+  if (request_.progress) request_.progress(sent_, total_);
   return frame_.Finish(header);
 }
 
 absl::Status ReplyReader::Take(grpc::ByteBuffer& message) {
   v1::ExchangeResponse continuation;
-  const bool first = !std::exchange(started_, true);
+  const bool first = !started_;
   v1::ExchangeResponse& header = first ? reply_ : continuation;
   if (!frame_.Parse(message, header)) return MalformedReply();
+  if (header.has_receipt()) {
+    receipt_ = header.receipt();
+    return absl::OkStatus();
+  }
+  started_ = true;
   if (first && !header.has_error() && request_.place) {
     GS_ASSIGN_OR_RETURN(places_, request_.place(header));
   }
   for (std::span<const std::byte> piece : frame_.data()) {
+    if (request_.consume) GS_RETURN_IF_ERROR(request_.consume(std::exchange(piece, {})));
     while (!piece.empty()) {
       if (!FindRoom()) return MalformedReply();
       const size_t size = std::min(piece.size(), room_.size());

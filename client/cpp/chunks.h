@@ -14,6 +14,10 @@ class RequestWriter {
   explicit RequestWriter(Request& request);
 
   bool finished() const { return finished_; }
+  // Whether to wait for a later receipt than this one.
+  bool MustWait(size_t receipt) const {
+    return sent_ < total_ && sent_ >= receipt + kInFlightBytes;
+  }
   // The messages point into the request's data, except for the last. That one commits the request,
   // so it must not change if the call is abandoned and the caller reuses its arrays.
   grpc::ByteBuffer Next();
@@ -37,6 +41,7 @@ class ReplyReader {
       : request_(request), reply_(reply) {}
 
   bool finished() const { return finished_; }
+  size_t receipt() const { return receipt_; }
   absl::Status Take(grpc::ByteBuffer& message);
 
  private:
@@ -49,6 +54,7 @@ class ReplyReader {
   std::vector<std::span<float>> places_;
   size_t next_place_ = 0;
   std::span<std::byte> room_;
+  size_t receipt_ = 0;
   bool started_ = false;
   bool finished_ = false;
 };

@@ -72,6 +72,8 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   open.set_role(options.role);
   open.set_worker(NewWorkerId());
   open.set_step(options.step);
+  *open.mutable_set() = options.set;
+  request.progress = options.progress;
   for (const std::string& option : options.scheduled) open.add_scheduled(option);
   *open.mutable_settings() = options.settings;
   const bool may_create = !GroupsOf(options.settings).empty() || !options.parameters.empty();
@@ -119,13 +121,41 @@ absl::StatusOr<v1::SessionInfo> Client::Describe(const std::string& name,
   return reply.describe().info();
 }
 
-absl::StatusOr<v1::SessionInfo> Client::Set(const std::string& name, const v1::Settings& settings,
-                                            const Interrupt& interrupt) const {
+absl::StatusOr<v1::SessionInfo> Client::Apply(const std::string& name, const Edit& edit,
+                                              const Interrupt& interrupt) const {
   Request request;
-  request.header.mutable_edit()->set_session(name);
-  *request.header.mutable_edit()->mutable_set() = settings;
+  GS_RETURN_IF_ERROR(Encode(name, edit, request));
   GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
   return reply.edit().info();
+}
+
+absl::StatusOr<uint64_t> Client::Checkpoint(const std::string& name, const std::string& tag,
+                                            const Interrupt& interrupt) const {
+  Request request;
+  request.header.mutable_checkpoint()->set_session(name);
+  request.header.mutable_checkpoint()->set_tag(tag);
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  return reply.checkpoint().step();
+}
+
+absl::Status Client::DeleteTag(const std::string& name, const std::string& tag,
+                               const Interrupt& interrupt) const {
+  Request request;
+  request.header.mutable_checkpoint()->set_session(name);
+  request.header.mutable_checkpoint()->set_tag(tag);
+  request.header.mutable_checkpoint()->set_delete_tag(true);
+  return Link(address_, options_).Call(request, interrupt).status();
+}
+
+absl::StatusOr<v1::SessionInfo> Client::Restore(const std::string& name,
+                                                const std::optional<std::string>& tag,
+                                                const Interrupt& interrupt) const {
+  Request request;
+  request.header.mutable_restore()->set_session(name);
+  request.header.mutable_restore()->set_tag(tag.value_or(""));
+  request.header.mutable_restore()->set_salvage(!tag);
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  return reply.restore().info();
 }
 
 absl::Status Client::Remove(const std::string& name, const Interrupt& interrupt) const {
@@ -139,12 +169,20 @@ absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
                                       const std::vector<std::pair<std::string, double>>& options) {
   std::map<std::string, v1::Optimizer> chosen = GroupsOf(current);
   if (group) std::erase_if(chosen, [&](const auto& entry) { return entry.first != *group; });
-  if (chosen.empty()) {
-    return absl::InvalidArgumentError("the session has no group " + Quote(group.value_or("")));
+  if (group && chosen.empty()) {
+    return absl::InvalidArgumentError("the session has no group " + Quote(*group));
   }
   v1::Settings change;
   for (const auto& [option, value] : options) {
-    absl::Status found = absl::NotFoundError("");
+    v1::Settings control;
+    *control.mutable_mode() = *ModeNamed(ModeName(current.mode()));
+    absl::Status found = group ? absl::NotFoundError("") : SetControl(control, option, value);
+    if (!absl::IsNotFound(found)) {
+      GS_RETURN_IF_ERROR(found);
+      if (MutableModeOptions(*control.mutable_mode()).ByteSizeLong() == 0) control.clear_mode();
+      change.MergeFrom(control);
+      continue;
+    }
     for (const auto& [name, optimizer] : chosen) {
       GS_ASSIGN_OR_RETURN(v1::Optimizer part, OptimizerNamed(RuleName(optimizer)));
       const absl::Status set = SetOption(part, option, value);

@@ -27,6 +27,8 @@ struct OpenOptions {
   std::vector<Input> load;
   uint64_t step = 0;
   std::vector<std::string> scheduled;
+  v1::Settings set;
+  Progress progress;
 };
 
 class Client {
@@ -44,9 +46,18 @@ class Client {
   absl::StatusOr<std::vector<v1::SessionInfo>> List(const Interrupt& interrupt = {}) const;
   absl::StatusOr<v1::SessionInfo> Describe(const std::string& name,
                                            const Interrupt& interrupt = {}) const;
-  // Changes a session's settings without joining it.
-  absl::StatusOr<v1::SessionInfo> Set(const std::string& name, const v1::Settings& settings,
+  // Edits a session without joining it.
+  absl::StatusOr<v1::SessionInfo> Apply(const std::string& name, const Edit& edit,
+                                        const Interrupt& interrupt = {}) const;
+  // Returns the step that is now in a checkpoint. One with a tag is kept until DeleteTag.
+  absl::StatusOr<uint64_t> Checkpoint(const std::string& name, const std::string& tag = "",
                                       const Interrupt& interrupt = {}) const;
+  absl::Status DeleteTag(const std::string& name, const std::string& tag,
+                         const Interrupt& interrupt = {}) const;
+  // Goes back to a tag. With no tag, takes a damaged session back to what is intact.
+  absl::StatusOr<v1::SessionInfo> Restore(const std::string& name,
+                                          const std::optional<std::string>& tag,
+                                          const Interrupt& interrupt = {}) const;
   absl::Status Remove(const std::string& name, const Interrupt& interrupt = {}) const;
 
   const std::string& address() const { return address_; }
@@ -59,7 +70,7 @@ class Client {
   ClientOptions options_;
 };
 
-// A change of `options` in one group of `current`, or else in every group that has the option.
+// A change of `options` in one group of `current`, or else wherever the session has the option.
 // The group "" is the default optimizer.
 absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
                                       const std::optional<std::string>& group,

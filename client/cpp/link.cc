@@ -31,8 +31,8 @@ class Link::Stream {
     RequestWriter writer(request);
     ReplyReader reader(request, reply);
     while (writing_ || !writer.finished() || !reader.finished()) {
-      if (!writing_ && !writer.finished()) {
-        if (reader.finished()) writer.CutShort();
+      if (reader.finished()) writer.CutShort();
+      if (!writing_ && !writer.finished() && !writer.MustWait(reader.receipt())) {
         writing_ = true;
         rpc_->Write(writer.Next(), &writing_);
       }
@@ -101,6 +101,7 @@ Link::Link(std::string address, ClientOptions options)
 Link::~Link() = default;
 
 absl::StatusOr<v1::ExchangeResponse> Link::Call(Request& request, const Interrupt& interrupt) {
+  GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(turn_, interrupt));
   v1::ExchangeResponse reply;
   GS_RETURN_IF_ERROR(Persist(address_, options_.reconnect_timeout, interrupt,
                              [&] { return Attempt(request, reply, interrupt); }));
@@ -109,8 +110,24 @@ absl::StatusOr<v1::ExchangeResponse> Link::Call(Request& request, const Interrup
 }
 
 absl::Status Link::CallIfConnected(Request& request, const Interrupt& interrupt) {
+  GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(turn_, interrupt));
   v1::ExchangeResponse reply;
   return stream_ ? Attempt(request, reply, interrupt) : absl::OkStatus();
+}
+
+void Link::CallIfIdle(Request& request, const Interrupt& interrupt) {
+  const std::unique_lock turn(turn_, std::try_to_lock);
+  v1::ExchangeResponse reply;
+  if (turn) Attempt(request, reply, interrupt).IgnoreError();
+}
+
+absl::StatusOr<std::unique_lock<std::timed_mutex>> TakeTurn(std::timed_mutex& mutex,
+                                                            const Interrupt& interrupt) {
+  std::unique_lock turn(mutex, std::try_to_lock);
+  while (!turn && !turn.try_lock_for(std::chrono::milliseconds(50))) {
+    if (interrupt()) return InterruptedError();
+  }
+  return turn;
 }
 
 absl::Status Link::Attempt(Request& request, v1::ExchangeResponse& reply,

@@ -47,16 +47,45 @@ absl::Status ListViews(const v1::Snapshot& snapshot, const Layout& layout,
 absl::StatusOr<std::unique_ptr<Session>> Session::FromOpen(std::unique_ptr<Link> link,
                                                            const v1::ExchangeResponse& opened) {
   std::unique_ptr<Session> session(new Session);
-  const v1::SessionInfo& info = opened.open().info();
   session->link_ = std::move(link);
-  session->name_ = info.name();
+  session->name_ = opened.open().info().name();
   session->identity_ = opened.open().identity();
   session->created_ = opened.open().created();
-  session->diverged_ = opened.diverged();
-  session->version_ = info.version();
-  session->step_ = info.step();
-  GS_RETURN_IF_ERROR(session->Absorb(info));
+  session->version_ = opened.open().info().version();
+  session->step_ = opened.open().info().step();
+  GS_RETURN_IF_ERROR(session->Adopt(opened));
   return session;
+}
+
+absl::Status Session::Adopt(const v1::ExchangeResponse& opened) {
+  *identity_.mutable_seen() = opened.open().identity().seen();
+  lease_ = Seconds(opened.open().lease());
+  diverged_ = opened.diverged();
+  layout_ = {};
+  return Absorb(opened.open().info());
+}
+
+// The session may have lost this worker, and tensors, along with its changes.
+absl::Status Session::Rejoin(const Interrupt& interrupt) {
+  Request request;
+  v1::OpenRequest& open = *request.header.mutable_open();
+  open.set_session(name_);
+  open.set_join_only(true);
+  open.set_worker(identity_.worker());
+  open.set_role(identity_.worker().empty() ? v1::ROLE_READER : v1::ROLE_WORKER);
+  GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse opened, link_->Call(request, interrupt));
+  return Adopt(opened);
+}
+
+absl::Status Encode(const std::string& session, const Edit& edit, Request& request) {
+  v1::EditRequest& header = *request.header.mutable_edit();
+  header.set_session(session);
+  *header.mutable_set() = edit.set;
+  if (edit.step) header.set_step(*edit.step);
+  if (edit.if_version) header.set_if_version(*edit.if_version);
+  request.progress = edit.progress;
+  GS_RETURN_IF_ERROR(Encode(session, edit.add, *header.mutable_add(), request.data));
+  return Encode(session, edit.load, *header.mutable_load(), request.data);
 }
 
 absl::StatusOr<Tensors> Session::Step(std::span<const Input> gradients, const StepOptions& options,
@@ -93,16 +122,23 @@ absl::Status Session::PullInto(std::span<const Output> out, const PullOptions& o
   return FetchInto(request, PreparePull(options, request), out, interrupt);
 }
 
+absl::Status Session::PullTo(bool accumulators,
+                             const std::function<absl::Status(const v1::PullResponse&)>& begin,
+                             const Consumer& consume, const Interrupt& interrupt) {
+  Request request{.consume = consume};
+  PreparePull({}, request).set_accumulators(accumulators);
+  request.header.mutable_pull()->set_with_settings(true);
+  request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
+    GS_RETURN_IF_ERROR(begin(reply.pull()));
+    return Places();
+  };
+  return Call(request, interrupt).status();
+}
+
 absl::StatusOr<v1::SessionInfo> Session::Apply(const Edit& edit, const Interrupt& interrupt) {
   Request request;
-  v1::EditRequest& header = *request.header.mutable_edit();
-  header.set_session(name_);
-  GS_RETURN_IF_ERROR(Sign(*header.mutable_identity()));
-  *header.mutable_set() = edit.set;
-  if (edit.step) header.set_step(*edit.step);
-  if (edit.if_version) header.set_if_version(*edit.if_version);
-  GS_RETURN_IF_ERROR(Encode(name_, edit.add, *header.mutable_add(), request.data));
-  GS_RETURN_IF_ERROR(Encode(name_, edit.load, *header.mutable_load(), request.data));
+  GS_RETURN_IF_ERROR(Sign(*request.header.mutable_edit()->mutable_identity()));
+  GS_RETURN_IF_ERROR(Encode(name_, edit, request));
   GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse reply, Call(request, interrupt));
   GS_RETURN_IF_ERROR(Absorb(reply.edit().info()));
   return reply.edit().info();
@@ -118,6 +154,7 @@ absl::StatusOr<v1::SessionInfo> Session::Describe(const Interrupt& interrupt) {
 }
 
 void Session::Close() {
+  heartbeat_.reset();
   if (link_ && !identity_.worker().empty()) {
     Request request;
     request.header.mutable_close()->set_session(name_);
@@ -135,13 +172,16 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
   v1::StepRequest& step = *request.header.mutable_step();
   step.set_session(name_);
   GS_RETURN_IF_ERROR(Sign(*step.mutable_identity()));
+  step.set_skip(options.skip);
   step.set_based_on(options.based_on.value_or(version_));
   if (options.weight) step.set_weight(*options.weight);
   if (options.loss) step.set_loss(*options.loss);
   if (options.set) *step.mutable_set() = *options.set;
   if (options.changed_since) step.mutable_reply()->set_changed_since(*options.changed_since);
 
-  GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("gradient", gradients, interrupt));
+  const absl::StatusOr<std::vector<uint32_t>> resolved = Resolve("gradient", gradients, interrupt);
+  if (!resolved.ok()) return Excuse(request, resolved.status(), interrupt);
+  const std::vector<uint32_t>& ids = *resolved;
   step.mutable_tensor_ids()->Add(ids.begin(), ids.end());
   request.data.reserve(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -153,7 +193,7 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
 v1::Selection& Session::PreparePull(const PullOptions& options, Request& request) const {
   v1::PullRequest& pull = *request.header.mutable_pull();
   pull.set_session(name_);
-  pull.mutable_identity()->set_incarnation(identity_.incarnation());
+  *pull.mutable_identity() = identity_;
   if (options.changed_since) pull.mutable_reply()->set_changed_since(*options.changed_since);
   if (options.if_newer_than) pull.mutable_reply()->set_if_newer_than(*options.if_newer_than);
   return *pull.mutable_reply();
@@ -241,18 +281,44 @@ absl::Status Session::FetchInto(Request& request, v1::Selection& selection,
 
 absl::StatusOr<v1::ExchangeResponse> Session::Call(Request& request, const Interrupt& interrupt) {
   if (!link_) return Refusal(absl::FailedPreconditionError("has been closed"));
-  GS_ASSIGN_OR_RETURN(v1::ExchangeResponse reply, link_->Call(request, interrupt));
-  diverged_ = reply.diverged();
-  if (reply.has_step() || reply.has_pull()) {
-    version_ = SnapshotOf(reply).version();
-    step_ = SnapshotOf(reply).step();
+  absl::StatusOr<v1::ExchangeResponse> reply = link_->Call(request, interrupt);
+  if (ReasonOf(reply.status()) == v1::REASON_WENT_BACK) GS_RETURN_IF_ERROR(Rejoin(interrupt));
+  GS_RETURN_IF_ERROR(reply.status());
+  diverged_ = reply->diverged();
+  if (reply->has_step() || reply->has_pull()) {
+    version_ = SnapshotOf(*reply).version();
+    step_ = SnapshotOf(*reply).step();
+    *identity_.mutable_seen() = SnapshotOf(*reply).epoch();
   }
-  if (reply.pull().has_settings()) settings_ = reply.pull().settings();
+  if (reply->has_edit()) *identity_.mutable_seen() = reply->edit().info().epoch();
+  if (reply->has_step()) {
+    outcome_ = reply->step().outcome();
+    missing_.assign(reply->step().missing().begin(), reply->step().missing().end());
+  }
   return reply;
 }
 
+absl::Status Session::Excuse(const Request& refused, absl::Status cause,
+                             const Interrupt& interrupt) {
+  if (!heartbeat_ || !absl::IsInvalidArgument(cause)) return cause;
+  Request request;
+  v1::StepRequest& skip = *request.header.mutable_step();
+  skip.set_session(name_);
+  *skip.mutable_identity() = identity_;
+  skip.set_based_on(refused.header.step().based_on());
+  skip.set_skip(true);
+  skip.mutable_reply()->set_none(true);
+  link_->CallIfConnected(request, interrupt).IgnoreError();
+  return cause;
+}
+
 absl::Status Session::Absorb(const v1::SessionInfo& info) {
-  settings_ = info.settings();
+  if (!heartbeat_ && !identity_.worker().empty() && !info.settings().mode().has_asynchronous()) {
+    v1::HeartbeatRequest beat;
+    beat.set_session(name_);
+    *beat.mutable_identity() = identity_;
+    heartbeat_ = std::make_unique<Heartbeat>(*link_, std::move(beat), lease_);
+  }
   return layout_.Learn(info.tensors());
 }
 

@@ -1,5 +1,6 @@
 // A worker's or a reader's handle on one session. Use it from one thread at a time.
-// A call that is refused changes nothing, and the session stays usable.
+// A call that is refused changes nothing, and the session stays usable. After REASON_WENT_BACK,
+// which is reported once, pull before you step again.
 #pragma once
 
 #include <memory>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/heartbeat.h"
 #include "client/cpp/layout.h"
 #include "client/cpp/link.h"
 #include "client/cpp/recycler.h"
@@ -20,6 +22,8 @@ struct StepOptions {
   std::optional<double> loss;
   // How many samples the gradients are the mean of.
   std::optional<double> weight;
+  // There are no gradients this time. Other workers do not wait for them.
+  bool skip = false;
   // Settings to change, for this step and later ones.
   std::optional<v1::Settings> set;
   // The version that the gradients were computed on, if it is not the one last received.
@@ -45,7 +49,10 @@ struct Edit {
   std::vector<Input> load;
   std::optional<uint64_t> step;
   std::optional<uint64_t> if_version;
+  Progress progress;
 };
+
+absl::Status Encode(const std::string& session, const Edit& edit, Request& request);
 
 class Session {
  public:
@@ -67,6 +74,11 @@ class Session {
   absl::Status PullInto(std::span<const Output> out, const PullOptions& options = {},
                         const Interrupt& interrupt = {});
 
+  // Passes everything to `consume` as it arrives. After a reconnection it begins again.
+  absl::Status PullTo(bool accumulators,
+                      const std::function<absl::Status(const v1::PullResponse&)>& begin,
+                      const Consumer& consume, const Interrupt& interrupt = {});
+
   // Changes settings, adds tensors or overwrites values, all at once.
   absl::StatusOr<v1::SessionInfo> Apply(const Edit& edit, const Interrupt& interrupt = {});
 
@@ -86,8 +98,11 @@ class Session {
   const std::vector<size_t>& filled() const { return filled_; }
   // Whether a parameter has saturated.
   bool diverged() const { return diverged_; }
-  // As of the last Open, Apply, Describe, or Pull with accumulators.
-  const v1::Settings& settings() const { return settings_; }
+  // What became of the last step, and who was waited for in vain.
+  v1::Outcome outcome() const { return outcome_; }
+  const std::vector<std::string>& missing() const { return missing_; }
+  // Empty for a reader.
+  const std::string& worker() const { return identity_.worker(); }
 
  private:
   Session() = default;
@@ -107,6 +122,10 @@ class Session {
   absl::Status FetchInto(Request& request, v1::Selection& selection, std::span<const Output> out,
                          const Interrupt& interrupt);
   absl::StatusOr<v1::ExchangeResponse> Call(Request& request, const Interrupt& interrupt);
+  absl::Status Adopt(const v1::ExchangeResponse& opened);
+  absl::Status Rejoin(const Interrupt& interrupt);
+  // Tells the server of a step that was refused here, so that no worker waits for it.
+  absl::Status Excuse(const Request& refused, absl::Status cause, const Interrupt& interrupt);
   absl::Status Absorb(const v1::SessionInfo& info);
   absl::Status Refusal(const absl::Status& cause) const;
 
@@ -115,7 +134,10 @@ class Session {
   v1::Identity identity_;
   Layout layout_;
   Recycler recycler_;
-  v1::Settings settings_;
+  Seconds lease_{};
+  std::unique_ptr<Heartbeat> heartbeat_;
+  v1::Outcome outcome_ = v1::OUTCOME_UNSPECIFIED;
+  std::vector<std::string> missing_;
   std::vector<size_t> filled_;
   bool created_ = false;
   bool diverged_ = false;

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_native PRIVATE gradserve_client PkgConfig::xxhash Python::NumPy)
+target_link_libraries(_native PRIVATE gradserve_client Python::NumPy)
 # Only the module's entry point is visible, so that our gRPC never meets grpcio's.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL
                     LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)

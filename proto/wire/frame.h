@@ -16,6 +16,9 @@ namespace gradserve {
 // How much data a sender puts in one message. At this size a chunk is still in the core's cache
 // when it is copied onward.
 inline constexpr size_t kChunkBytes = size_t{512} << 10;
+// gRPC lets a connection's window grow without bound, and buffers that much of a stream that is
+// read late. So a large push waits for receipts, and keeps this much in flight at most.
+inline constexpr size_t kInFlightBytes = size_t{16} << 20;
 // The largest message that either end accepts.
 inline constexpr int kMaxMessageBytes = 64 << 20;
 

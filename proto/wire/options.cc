@@ -1,8 +1,11 @@
 #include "proto/wire/options.h"
 
+#include <cmath>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
 namespace gradserve {
@@ -22,6 +25,43 @@ std::string FieldNames(const auto& descriptor) {
   for (int i = 0; i < descriptor.field_count(); ++i)
     names.emplace_back(descriptor.field(i)->name());
   return absl::StrJoin(names, ", ");
+}
+
+double Get(const Message& options, const FieldDescriptor* field) {
+  const auto* reflection = options.GetReflection();
+  if (field->type() == FieldDescriptor::TYPE_BOOL)
+    return reflection->GetBool(options, field) ? 1 : 0;
+  return field->type() == FieldDescriptor::TYPE_UINT32 ? reflection->GetUInt32(options, field)
+                                                       : reflection->GetDouble(options, field);
+}
+
+absl::Status Set(Message& options, const FieldDescriptor* field, double value) {
+  const auto* reflection = options.GetReflection();
+  const bool is_bool = field->type() == FieldDescriptor::TYPE_BOOL;
+  if (field->type() == FieldDescriptor::TYPE_DOUBLE) {
+    reflection->SetDouble(&options, field, value);
+  } else if (!(value >= 0 && value <= (is_bool ? 1 : UINT32_MAX)) || value != std::floor(value)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(field->name(), " is ", NumberText(value), "; expected ",
+                     is_bool ? "true or false" : "a whole number from 0 up"));
+  } else if (is_bool) {
+    reflection->SetBool(&options, field, value == 1);
+  } else {
+    reflection->SetUInt32(&options, field, static_cast<uint32_t>(value));
+  }
+  return absl::OkStatus();
+}
+
+void List(const Message& options, OptionTexts& listed) {
+  std::vector<const FieldDescriptor*> fields;
+  options.GetReflection()->ListFields(options, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (field->type() == FieldDescriptor::TYPE_MESSAGE) continue;
+    const double value = Get(options, field);
+    const char* truth = value != 0 ? "true" : "false";
+    listed.emplace_back(field->name(),
+                        field->type() == FieldDescriptor::TYPE_BOOL ? truth : NumberText(value));
+  }
 }
 
 }  // namespace
@@ -63,31 +103,61 @@ absl::Status SetOption(v1::Optimizer& optimizer, const std::string& name, double
                                             "; it has ", FieldNames(*options->GetDescriptor()),
                                             ", maximize"));
   }
-  if (field->type() != FieldDescriptor::TYPE_BOOL) {
-    options->GetReflection()->SetDouble(options, field, value);
-  } else if (value == 0 || value == 1) {
-    options->GetReflection()->SetBool(options, field, value == 1);
-  } else {
-    return absl::InvalidArgumentError(
-        absl::StrCat(name, " is ", NumberText(value), "; expected true or false"));
+  return Set(*options, field, value);
+}
+
+absl::Status SetControl(v1::Settings& settings, const std::string& name, double value) {
+  if (name == "clip_norm") {
+    settings.set_clip_norm(value);
+    return absl::OkStatus();
+  }
+  if (const auto* field = v1::Schedule::descriptor()->FindFieldByName(name)) {
+    return Set(*settings.mutable_schedule(), field, value);
+  }
+  Message& mode = MutableModeOptions(*settings.mutable_mode());
+  const auto* field = mode.GetDescriptor()->FindFieldByName(name);
+  return field != nullptr ? Set(mode, field, value)
+                          : absl::NotFoundError("no option " + Quote(name));
+}
+
+absl::Status FillAndCheck(Message& options) {
+  for (int i = 0; i < options.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = options.GetDescriptor()->field(i);
+    const v1::Bounds& bounds = field->options().GetExtension(v1::bounds);
+    if (!options.GetReflection()->HasField(options, field)) {
+      if (bounds.may_be_unset()) continue;
+      GS_RETURN_IF_ERROR(Set(options, field, bounds.fallback()));
+    }
+    if (field->type() == FieldDescriptor::TYPE_BOOL) continue;
+    const double value = Get(options, field);
+    if (value >= bounds.min() &&
+        (bounds.below_max() ? value < bounds.max() : value <= bounds.max()))
+      continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        field->name(), " is ", NumberText(value), "; expected a number in [",
+        NumberText(bounds.min()), ", ", NumberText(bounds.max()), bounds.below_max() ? ")" : "]"));
   }
   return absl::OkStatus();
 }
 
-std::vector<std::pair<std::string, std::string>> ListOptions(const v1::Optimizer& optimizer) {
-  std::vector<std::pair<std::string, std::string>> listed;
-  const auto bool_text = [](bool value) { return std::string(value ? "true" : "false"); };
-  if (const Message* options = RuleOptions(optimizer)) {
-    const auto* reflection = options->GetReflection();
-    std::vector<const FieldDescriptor*> fields;
-    reflection->ListFields(*options, &fields);
-    for (const FieldDescriptor* field : fields) {
-      listed.emplace_back(field->name(), field->type() == FieldDescriptor::TYPE_BOOL
-                                             ? bool_text(reflection->GetBool(*options, field))
-                                             : NumberText(reflection->GetDouble(*options, field)));
-    }
+OptionTexts ListOptions(const v1::Optimizer& optimizer) {
+  OptionTexts listed;
+  if (const Message* options = RuleOptions(optimizer)) List(*options, listed);
+  List(optimizer, listed);
+  return listed;
+}
+
+OptionTexts ListControls(const v1::Settings& settings) {
+  OptionTexts listed;
+  if (v1::Mode mode = settings.mode(); settings.has_mode()) {
+    listed.emplace_back("mode", ModeName(mode));
+    List(MutableModeOptions(mode), listed);
   }
-  if (optimizer.has_maximize()) listed.emplace_back("maximize", bool_text(optimizer.maximize()));
+  if (settings.durability() != v1::DURABILITY_UNSPECIFIED) {
+    listed.emplace_back("durability", DurabilityName(settings.durability()));
+  }
+  if (settings.has_clip_norm()) listed.emplace_back("clip_norm", NumberText(settings.clip_norm()));
+  List(settings.schedule(), listed);
   return listed;
 }
 
@@ -97,7 +167,39 @@ std::map<std::string, v1::Optimizer> GroupsOf(const v1::Settings& settings) {
   return groups;
 }
 
-std::string ModeText(const v1::Mode& mode) { return mode.has_solo() ? "Solo()" : "Async()"; }
+std::string ModeName(const v1::Mode& mode) {
+  const auto* kind = v1::Mode::descriptor()->FindFieldByNumber(mode.kind_case());
+  return kind == nullptr || mode.has_asynchronous() ? "async" : std::string(kind->name());
+}
+
+absl::StatusOr<v1::Mode> ModeNamed(const std::string& name) {
+  v1::Mode mode;
+  for (int i = 0; i < v1::Mode::descriptor()->field_count(); ++i) {
+    v1::Mode::GetReflection()->MutableMessage(&mode, v1::Mode::descriptor()->field(i));
+    if (ModeName(mode) == absl::AsciiStrToLower(name)) return mode;
+  }
+  return absl::InvalidArgumentError("no mode " + Quote(name) +
+                                    "; expected async, sync, stale or solo");
+}
+
+Message& MutableModeOptions(v1::Mode& mode) {
+  const auto* kind = v1::Mode::descriptor()->FindFieldByNumber(mode.kind_case());
+  return kind != nullptr ? *v1::Mode::GetReflection()->MutableMessage(&mode, kind)
+                         : *mode.mutable_asynchronous();
+}
+
+std::string DurabilityName(v1::Durability durability) {
+  const std::string name(v1::Durability_Name(durability));
+  return absl::AsciiStrToLower(name.substr(name.find('_') + 1));
+}
+
+absl::StatusOr<v1::Durability> DurabilityNamed(const std::string& name) {
+  v1::Durability durability{};
+  if (v1::Durability_Parse("DURABILITY_" + absl::AsciiStrToUpper(name), &durability))
+    return durability;
+  return absl::InvalidArgumentError("the durability is " + Quote(name) +
+                                    "; expected log, fsync or checkpoint");
+}
 
 v1::Optimizer& MutableGroup(v1::Settings& settings, const std::string& name) {
   return name.empty() ? *settings.mutable_optimizer() : (*settings.mutable_groups())[name];

@@ -1,4 +1,4 @@
-// An optimizer's options by name, for code that must work for every rule.
+// A session's options by name, for code that must work for every rule and mode.
 #pragma once
 
 #include <map>
@@ -25,14 +25,30 @@ absl::StatusOr<v1::Optimizer> OptimizerNamed(const std::string& rule);
 // option.
 absl::Status SetOption(v1::Optimizer& optimizer, const std::string& name, double value);
 
+// Sets clip_norm, or an option of the schedule or of the mode that `settings` has. NOT_FOUND if
+// there is no such option.
+absl::Status SetControl(v1::Settings& settings, const std::string& name, double value);
+
+// Fills in the defaults of a message whose fields have `bounds`, or says which is out of range.
+absl::Status FillAndCheck(google::protobuf::Message& options);
+
 // The options that are set, as name and text, in the order of the .proto file.
-std::vector<std::pair<std::string, std::string>> ListOptions(const v1::Optimizer& optimizer);
+using OptionTexts = std::vector<std::pair<std::string, std::string>>;
+OptionTexts ListOptions(const v1::Optimizer& optimizer);
+// Those of the mode and the schedule, clip_norm and the durability.
+OptionTexts ListControls(const v1::Settings& settings);
 
 // Every group by name, with the default optimizer as "".
 std::map<std::string, v1::Optimizer> GroupsOf(const v1::Settings& settings);
 v1::Optimizer& MutableGroup(v1::Settings& settings, const std::string& name);
 
-// "Async()", as Python spells it.
-std::string ModeText(const v1::Mode& mode);
+// "sync", or "async" if no kind is set.
+std::string ModeName(const v1::Mode& mode);
+absl::StatusOr<v1::Mode> ModeNamed(const std::string& name);
+google::protobuf::Message& MutableModeOptions(v1::Mode& mode);
+
+// "log"
+std::string DurabilityName(v1::Durability durability);
+absl::StatusOr<v1::Durability> DurabilityNamed(const std::string& name);
 
 }  // namespace gradserve

@@ -17,9 +17,6 @@ inline constexpr auto kTransportArguments = std::to_array<std::pair<const char*,
     {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, kMaxMessageBytes},
     // gRPC's bandwidth probe stays on. Without it the connection's window stays at 64 KiB whatever
     // the stream's is, and every larger message waits for extra round trips.
-    // A peer that is frozen or cut off is noticed within half a minute.
-    {GRPC_ARG_KEEPALIVE_TIME_MS, 10'000},
-    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
     {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
     {GRPC_ARG_ENABLE_CHANNELZ, 0},

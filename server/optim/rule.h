@@ -49,6 +49,7 @@ struct Operands {
   size_t count = 0;
   const float* gradient = nullptr;  // Within kMaxMagnitude, as `parameter` is.
   float gradient_scale = 1;         // In [-1, 1].
+  double rate_factor = 1;           // In [0, 1]. Multiplies the learning rate.
   Operand parameter;
   std::array<Operand, kSlots> slots;
   uint64_t step = 1;  // 1 for a tensor's first update.

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/wire/status.h"
 #include "proto/wire/text.h"
 #include "proto/wire/transport.h"
 #include "server/rpc/health_service.h"
@@ -21,10 +22,16 @@ constexpr std::chrono::seconds kStopGrace{5};
 
 }  // namespace
 
-Server::Server(const ServerOptions& options)
+Server::Server(const ServerOptions& options, std::unique_ptr<FileSystem> files)
     : memory_(options.max_memory),
+      files_(std::move(files)),
       pool_(options.threads),
-      registry_({memory_, pool_}, options.patience) {}
+      store_(files_ ? std::make_optional<Store>(Disk{*files_, syncs_, checkpoints_},
+                                                options.data_directory, memory_)
+                    : std::nullopt),
+      registry_({memory_, pool_, store_ ? &*store_ : nullptr, options.lease}, options.patience) {}
+
+Server::~Server() = default;
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   const size_t colon = options.listen.rfind(':');
@@ -35,7 +42,12 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
         absl::StrCat("cannot listen on ", Quote(options.listen), "; expected HOST:PORT"));
   }
 
-  std::unique_ptr<Server> server(new Server(options));
+  std::unique_ptr<FileSystem> files;
+  if (!options.data_directory.empty()) {
+    GS_ASSIGN_OR_RETURN(files, LockDataDirectory(options.data_directory));
+  }
+  std::unique_ptr<Server> server(new Server(options, std::move(files)));
+  GS_RETURN_IF_ERROR(server->registry_.Recover());
   const Backend backend{server->registry_, server->memory_, options.patience};
   server->service_ = std::make_unique<UnaryService>(backend);
   server->health_ = std::make_unique<HealthService>();
@@ -44,6 +56,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   grpc::ServerBuilder builder;
   builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
   for (const auto& [name, value] : kTransportArguments) builder.AddChannelArgument(name, value);
+  // A worker's stream is its lease. gRPC pings, and ends a stream that has not answered in time.
+  const auto third = static_cast<int>(options.lease / std::chrono::milliseconds(3));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, third);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 2 * third);
   // Otherwise a second server binds the same port, and takes half of the workers.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.RegisterService(server->service_.get());
@@ -63,13 +79,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   return server;
 }
 
-Server::~Server() {
-  if (!server_) return;
+bool Server::Stop() {
   health_->Stop();
+  registry_.Suspend();
   for (const auto& host : hosts_) host->Drain();
   server_->Shutdown(std::chrono::system_clock::now() + kStopGrace);
   for (const auto& host : hosts_) host->Stop();
-  registry_.AwaitIdle();
+  return registry_.Flush();
 }
 
 }  // namespace gradserve

@@ -25,23 +25,35 @@ struct ServerOptions {
   size_t threads = 1;
   // How long a push may stall, or wait for memory.
   Clock::duration patience{};
+  // How long a silent worker is waited for.
+  Clock::duration lease{};
+  // Empty to keep sessions in memory alone.
+  std::string data_directory;
 };
 
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
-  // Lets the calls in progress finish, for a few seconds at most.
   ~Server();
+
+  // Lets the calls in progress finish, for a few seconds at most. Returns whether every change is
+  // then on disk. Call it once, before destruction.
+  bool Stop();
 
   // HOST:PORT, with the port that was bound.
   const std::string& address() const { return address_; }
 
  private:
-  explicit Server(const ServerOptions& options);
+  Server(const ServerOptions& options, std::unique_ptr<FileSystem> files);
 
   MemoryBudget memory_;
-  ThreadPool pool_;
+  std::unique_ptr<FileSystem> files_;
+  // Replies come through the hosts from all of what follows, which must therefore end first.
   std::vector<std::unique_ptr<StreamHost>> hosts_;
+  ThreadPool pool_;
+  ThreadPool syncs_{4};
+  ThreadPool checkpoints_{2, /*niceness=*/10};
+  std::optional<Store> store_;
   Registry registry_;
   std::unique_ptr<UnaryService> service_;
   std::unique_ptr<HealthService> health_;

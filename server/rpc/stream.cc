@@ -83,6 +83,7 @@ void Stream::StartRequest() {
 
 void Stream::OnMemory(Reservation reservation) {
   phase_ = Phase::kReceiving;
+  receipted_ = 0;
   last_progress_ = Clock::now();
   call_.payload = Payload(call_.request.total_bytes() / sizeof(float), std::move(reservation));
   TakeChunk(call_.request);
@@ -92,8 +93,9 @@ void Stream::TakeChunk(const v1::ExchangeRequest& message) {
   absl::Status fault = AppendChunk(message, frame_.data(), call_.payload);
   buffer_.Clear();
   skipping_ = message.more();
-  if (fault.ok() && message.more()) return Read();
-  Submit(std::move(fault));
+  if (!fault.ok() || !message.more()) return Submit(std::move(fault));
+  Read();
+  Write();
 }
 
 void Stream::Submit(absl::Status fault) {
@@ -146,8 +148,22 @@ void Stream::End(bool diverged) {
   });
 }
 
+void Stream::Fail(const absl::Status& cause) {
+  loop_.Post([self = shared_from_this(), message = std::string(cause.message())] {
+    self->Close({grpc::UNAVAILABLE, message});
+  });
+}
+
 void Stream::Write() {
-  if (writing_ || !reply_) return;
+  if (writing_) return;
+  const size_t received = call_.payload.received_bytes();
+  if (call_.request.receipts() && received >= receipted_ + kInFlightBytes / 4) {
+    v1::ExchangeResponse receipt;
+    receipt.set_receipt(receipted_ = received);
+    writing_ = true;
+    return rpc_.Write(FrameWriter().Finish(receipt), &on_written_);
+  }
+  if (!reply_) return;
   if (const std::optional<grpc::ByteBuffer> message = reply_->Next()) {
     writing_ = true;
     last_progress_ = Clock::now();
@@ -158,8 +174,8 @@ void Stream::Write() {
 void Stream::OnWritten(bool ok) {
   writing_ = false;
   if (phase_ == Phase::kClosing) return rpc_.Finish(grpc::Status::CANCELLED, &on_finished_);
-  if (!ok || !reply_) return Close(grpc::Status::CANCELLED);
-  if (!reply_->finished()) return Write();
+  if (!ok) return Close(grpc::Status::CANCELLED);
+  if (!reply_ || !reply_->finished()) return Write();
   reply_.reset();
   phase_ = Phase::kIdle;
   Consume();

@@ -42,6 +42,7 @@ class Stream final : public Replier, public std::enable_shared_from_this<Stream>
   void Begin(Reply reply) override;
   void Progress(size_t floats) override;
   void End(bool diverged) override;
+  void Fail(const absl::Status& cause) override;
   void Attach(const std::string& session) override;
 
  private:
@@ -79,6 +80,7 @@ class Stream final : public Replier, public std::enable_shared_from_this<Stream>
 
   Phase phase_ = Phase::kIdle;
   Clock::time_point last_progress_;
+  size_t receipted_ = 0;
   bool reading_ = false;
   bool writing_ = false;
   bool message_waiting_ = false;  // `message_` has been read but not consumed.

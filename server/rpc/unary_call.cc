@@ -20,6 +20,12 @@ class FutureReplier final : public Replier {
     promise_.set_value(std::move(reply_));
   }
 
+  void Fail(const absl::Status& cause) override {
+    reply_ = {};
+    *reply_.header.mutable_error() = ToError(absl::UnavailableError(cause.message()));
+    End(false);
+  }
+
   std::future<Reply> future() { return promise_.get_future(); }
 
  private:
@@ -72,7 +78,7 @@ absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& can
   }
 
   size_t count = 0;
-  std::vector<size_t>& listed_counts = call.listed_counts.emplace();
+  std::vector<size_t> listed_counts;
   for (const v1::Tensor* tensor : tensors) {
     if (tensor->zeros() && !tensor->values().empty()) {
       return absl::InvalidArgumentError(
@@ -82,6 +88,7 @@ absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& can
   }
   GS_ASSIGN_OR_RETURN(Reservation reservation, Reserve(backend, count * sizeof(float), cancelled));
   call.payload = Payload(count, std::move(reservation));
+  call.payload.listed_counts = std::move(listed_counts);
   for (v1::Tensor* tensor : tensors) {
     const google::protobuf::RepeatedField<float> values = std::move(*tensor->mutable_values());
     call.payload.Append(std::as_bytes(std::span(values.data(), values.size())));

@@ -65,6 +65,23 @@ grpc::Status UnaryService::Remove(grpc::ServerContext* context, const v1::Remove
   return Forward(*context, Request::kRemove, *request, *response);
 }
 
+grpc::Status UnaryService::Heartbeat(grpc::ServerContext* context,
+                                     const v1::HeartbeatRequest* request,
+                                     v1::HeartbeatResponse* response) {
+  return Forward(*context, Request::kHeartbeat, *request, *response);
+}
+
+grpc::Status UnaryService::Checkpoint(grpc::ServerContext* context,
+                                      const v1::CheckpointRequest* request,
+                                      v1::CheckpointResponse* response) {
+  return Forward(*context, Request::kCheckpoint, *request, *response);
+}
+
+grpc::Status UnaryService::Restore(grpc::ServerContext* context, const v1::RestoreRequest* request,
+                                   v1::RestoreResponse* response) {
+  return Forward(*context, Request::kRestore, *request, *response);
+}
+
 grpc::Status UnaryService::List(grpc::ServerContext* context, const v1::ListRequest* request,
                                 v1::ListResponse* response) {
   const size_t count = request->page_size() == 0 ? 100 : std::min(request->page_size(), 1000U);

@@ -19,24 +19,34 @@ const std::string& Call::session() const {
       return request.close().session();
     case v1::ExchangeRequest::kDescribe:
       return request.describe().session();
+    case v1::ExchangeRequest::kHeartbeat:
+      return request.heartbeat().session();
+    case v1::ExchangeRequest::kCheckpoint:
+      return request.checkpoint().session();
+    case v1::ExchangeRequest::kRestore:
+      return request.restore().session();
     default:
       return request.remove().session();
   }
 }
 
-bool Call::heavy() const {
-  // About a millisecond of arithmetic.
-  constexpr size_t kInlineFloats = size_t{2} << 20;
-  return request.has_open() || request.has_edit() || request.has_remove() ||
-         payload.count() > kInlineFloats;
+Lane Call::lane() const {
+  if (request.has_step()) return payload.count() > kInlineFloats ? Lane::kCompute : Lane::kInline;
+  if (request.has_pull() || request.has_heartbeat() || request.describe().brief())
+    return Lane::kInline;
+  return request.has_edit() || request.has_close() ? Lane::kCompute : Lane::kDisk;
 }
 
 void Call::Refuse(const absl::Status& error) {
   payload = {};
+  gradserve::Refuse(*replier, session(), error);
+}
+
+void Refuse(Replier& replier, const std::string& session, const absl::Status& error) {
   Reply reply;
   *reply.header.mutable_error() =
-      ToError(session().empty() ? error : Annotate(error, "session " + Quote(session())));
-  replier->Send(std::move(reply));
+      ToError(session.empty() ? error : Annotate(error, "session " + Quote(session)));
+  replier.Send(std::move(reply));
 }
 
 }  // namespace gradserve

@@ -28,6 +28,8 @@ class Replier {
   virtual void Progress(size_t floats) = 0;
   // All are final.
   virtual void End(bool diverged) = 0;
+  // In place of End: the change may not last, so the caller must send it again.
+  virtual void Fail(const absl::Status& cause) = 0;
   // The session counts this connection as a worker's, and wants Registry::Disconnect when it ends.
   virtual void Attach(const std::string& /*session*/) {}
 
@@ -41,21 +43,32 @@ class Replier {
 using ConnectionId = uint64_t;
 inline constexpr ConnectionId kNoConnection = 0;
 
+// Where work runs, by what it may do.
+enum class Lane {
+  kInline,   // Brief enough for a network thread.
+  kCompute,  // Arithmetic.
+  kDisk,     // It may wait for the disk.
+};
+
+// About a millisecond of arithmetic.
+inline constexpr size_t kInlineFloats = size_t{2} << 20;
+
+// Replies with `error`, under the session's name.
+void Refuse(Replier& replier, const std::string& session, const absl::Status& error);
+
 struct Call {
   v1::ExchangeRequest request;
   Payload payload;
   // Why the payload did not arrive whole. The call is then refused.
   absl::Status fault;
-  // For a unary call, how many values each tensor listed.
-  std::optional<std::vector<size_t>> listed_counts;
+
   size_t max_reply_bytes = std::numeric_limits<size_t>::max();
   ConnectionId connection = kNoConnection;
   std::shared_ptr<Replier> replier;
 
   const std::string& session() const;
-  // Whether it may take too long for a network thread.
-  bool heavy() const;
-  // Frees the payload and replies with `error`, under the session's name.
+  Lane lane() const;
+  // Frees the payload and replies with `error`.
   void Refuse(const absl::Status& error);
 };
 

@@ -61,8 +61,9 @@ absl::StatusOr<uint32_t> Groups::Find(const std::string& name) const {
                                                  : "the settings have no group " + Quote(name));
 }
 
-void Groups::Describe(v1::Settings& settings) const {
-  for (const auto& group : groups_) MutableGroup(settings, group->name) = group->optimizer;
+void Groups::Describe(v1::Settings& settings, bool first) const {
+  for (const auto& group : groups_)
+    MutableGroup(settings, group->name) = first ? *group->first : group->optimizer;
 }
 
 void Groups::Compare(const Groups& other,

@@ -21,7 +21,8 @@ class Groups {
   absl::StatusOr<uint32_t> Find(const std::string& name) const;
   const std::string& name(uint32_t index) const { return groups_[index]->name; }
   const Rules& rules() const { return rules_; }
-  void Describe(v1::Settings& settings) const;
+  // Adds the optimizers, as they are or as they started, to `settings`.
+  void Describe(v1::Settings& settings, bool first = false) const;
 
   // Appends a phrase for each way in which `other` disagrees with these. An option agrees with its
   // present value and with its first, so a script can rejoin after its rate was changed.

@@ -13,8 +13,8 @@ inline constexpr size_t kMaxTensorNameBytes = 512;
 inline constexpr size_t kMaxTensors = 100'000;
 inline constexpr size_t kMaxGroups = 10'000;
 inline constexpr size_t kMaxWorkers = 4096;
-inline constexpr double kMinWeight = 1e-12;
-inline constexpr double kMaxWeight = 1e12;
+inline constexpr double kMinWeight = 1e-9;
+inline constexpr double kMaxWeight = 1e9;
 
 // A name is 1 to `max_bytes` of UTF-8 with no control character, so that it prints as text.
 absl::Status CheckName(const char* kind, std::string_view name, size_t max_bytes = kMaxNameBytes);

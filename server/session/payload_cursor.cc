@@ -10,20 +10,19 @@ namespace gradserve {
 
 absl::StatusOr<size_t> PayloadCursor::Take(const char* kind, const DenseTensor& tensor, float min,
                                            float max) {
-  const Payload& payload = call_.payload;
   const Range range{position_, tensor.range.count};
-  const size_t given = call_.listed_counts ? (*call_.listed_counts)[taken_]
-                                           : std::min(range.count, payload.count() - position_);
+  const size_t given = payload_.listed_counts ? (*payload_.listed_counts)[taken_]
+                                              : std::min(range.count, payload_.count() - position_);
   if (given != range.count) {
     return absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(tensor.name), " has ", given,
                                                    " values; expected ", range.count, " for shape ",
                                                    ShapeText(tensor.shape)));
   }
-  const bool known_good = payload.within_bound() && min <= -kMaxMagnitude && max >= kMaxMagnitude;
-  if (const auto bad = known_good ? std::nullopt : payload.FindOutside(range, min, max)) {
+  const bool known_good = payload_.within_bound() && min <= -kMaxMagnitude && max >= kMaxMagnitude;
+  if (const auto bad = known_good ? std::nullopt : payload_.FindOutside(range, min, max)) {
     return WithReason(
         absl::InvalidArgumentError(absl::StrCat(
-            kind, " ", Quote(tensor.name), " holds ", payload.View({*bad, 1})[0], " at index ",
+            kind, " ", Quote(tensor.name), " holds ", payload_.View({*bad, 1})[0], " at index ",
             *bad - position_, "; expected a finite number in [", min, ", ", max, "]")),
         v1::REASON_BAD_VALUE);
   }
@@ -33,8 +32,8 @@ absl::StatusOr<size_t> PayloadCursor::Take(const char* kind, const DenseTensor& 
 }
 
 absl::Status PayloadCursor::Finish() const {
-  if (position_ == call_.payload.count()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("the request holds ", call_.payload.count(),
+  if (position_ == payload_.count()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("the request holds ", payload_.count(),
                                                  " values; its tensors take ", position_));
 }
 

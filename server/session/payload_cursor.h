@@ -5,14 +5,13 @@
 
 #include "absl/status/statusor.h"
 #include "server/optim/magnitude.h"
-#include "server/session/call.h"
 #include "server/state/dense_state.h"
 
 namespace gradserve {
 
 class PayloadCursor {
  public:
-  explicit PayloadCursor(const Call& call) : call_(call) {}
+  explicit PayloadCursor(const Payload& payload) : payload_(payload) {}
 
   // Returns where the values for `tensor` start. `kind` is what an error calls them.
   absl::StatusOr<size_t> Take(const char* kind, const DenseTensor& tensor,
@@ -22,7 +21,7 @@ class PayloadCursor {
   absl::Status Finish() const;
 
  private:
-  const Call& call_;
+  const Payload& payload_;
   size_t position_ = 0;
   size_t taken_ = 0;
 };

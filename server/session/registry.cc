@@ -2,24 +2,38 @@
 
 #include <spdlog/spdlog.h>
 
-#include "absl/strings/str_cat.h"
+#include <atomic>
+#include <latch>
+
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 #include "server/session/limits.h"
-#include "server/session/validate.h"
 
 namespace gradserve {
 namespace {
 
 constexpr std::chrono::milliseconds kRetryDelay{5};
 
-absl::Status NoSuchSession() { return absl::NotFoundError("does not exist on this server"); }
-
 }  // namespace
 
-void Registry::AwaitIdle() {
-  Lock lock(mutex_);
-  while (task_count_ != 0) lock.Wait(idle_);
+Registry::~Registry() {
+  alarms_.Stop();
+  AwaitIdle();
+}
+
+absl::Status Registry::Recover() {
+  if (resources_.store == nullptr) return absl::OkStatus();
+  GS_ASSIGN_OR_RETURN(const std::vector<std::string> names, resources_.store->Scan());
+  for (const std::string& name : names) {
+    Enqueue(name, {Lane::kDisk, [](Slot& slot) {
+                     slot.Recover();
+                     return true;
+                   }});
+    AwaitIdle();  // One at a time, since replay needs room for a gradient.
+  }
+  // Only now can workers be heard, so only now do their leases start.
+  ForEachSession([](Session& session) { session.StartLeases(Clock::now()); });
+  return absl::OkStatus();
 }
 
 void Registry::Submit(Call submitted) {
@@ -28,115 +42,130 @@ void Registry::Submit(Call submitted) {
     call->Refuse(call->fault.ok() ? valid : call->fault);
     return;
   }
-  auto task = [this, call, give_up = Clock::now() + patience_](std::unique_ptr<Session>& session) {
-    absl::Status status = Dispatch(session, *call);
+  auto run = [call, give_up = Clock::now() + patience_](Slot& slot) {
+    const Clock::time_point now = Clock::now();
+    absl::Status status = slot.Handle(*call, now);
     if (absl::IsAborted(status)) {
-      if (Clock::now() < give_up) return false;
+      if (now < give_up) return false;
       status = absl::ResourceExhaustedError(status.message());
     }
     if (!status.ok()) call->Refuse(status);
     return true;
   };
-  Enqueue(call->session(), std::move(task), call->heavy());
+  Enqueue(call->session(), {call->lane(), std::move(run)});
 }
 
 void Registry::Disconnect(const std::string& session, ConnectionId connection) {
-  const auto task = [connection](std::unique_ptr<Session>& session) {
-    if (session) session->Disconnect(connection);
-    return true;
-  };
-  Enqueue(session, task, /*heavy=*/false);
+  Enqueue(session, {Lane::kInline, [connection](Slot& slot) {
+                      if (slot.session() != nullptr) slot.session()->Disconnect(connection);
+                      return true;
+                    }});
 }
 
 std::vector<std::string> Registry::Names(const std::string& after, size_t count) const {
   std::vector<std::string> names;
   const Lock lock(mutex_);
-  for (auto slot = slots_.upper_bound(after); slot != slots_.end() && names.size() < count;
-       ++slot) {
-    names.push_back(slot->first);
+  for (auto entry = entries_.upper_bound(after); entry != entries_.end() && names.size() < count;
+       ++entry) {
+    names.push_back(entry->first);
   }
   return names;
 }
 
-void Registry::Enqueue(const std::string& name, Task task, bool heavy) {
-  Slots::iterator slot;
-  {
-    const Lock lock(mutex_);
-    slot = slots_.try_emplace(name).first;
-    slot->second.tasks.push_back(std::move(task));
-    ++task_count_;
-    if (slot->second.tasks.size() > 1) return;
-  }
-  if (heavy) {
-    resources_.pool.Post([this, slot] { RunHead(slot); });
-  } else {
-    RunHead(slot);
-  }
+void Registry::Suspend() {
+  ForEachSession([](Session& session) { session.Suspend(); });
 }
 
-void Registry::RunHead(Slots::iterator slot) {
-  auto& [session, tasks] = slot->second;
+bool Registry::Flush() {
+  std::atomic<bool> all_saved = true;
+  ForEachSession([&](Session& session) {
+    if (const absl::Status saved = session.Flush(); !saved.ok()) {
+      spdlog::error("session {}: {}", Quote(session.model().name()), std::string(saved.message()));
+      all_saved = false;
+    }
+  });
+  return all_saved;
+}
+
+void Registry::ForEachSession(const std::function<void(Session&)>& visit) {
+  const std::vector<std::string> names = Names("", SIZE_MAX);
+  std::latch visited(std::ssize(names));
+  for (const std::string& name : names) {
+    Enqueue(name, {Lane::kDisk, [&](Slot& slot) {
+                     if (slot.session() != nullptr) visit(*slot.session());
+                     visited.count_down();
+                     return true;
+                   }});
+  }
+  visited.wait();
+}
+
+void Registry::AwaitIdle() {
+  Lock lock(mutex_);
+  while (task_count_ != 0) lock.Wait(idle_);
+}
+
+void Registry::Enqueue(const std::string& name, Task task) {
+  const Lane lane = task.lane;
+  Entries::iterator entry;
+  {
+    const Lock lock(mutex_);
+    entry = entries_.try_emplace(name, name, resources_).first;
+    entry->second.tasks.push_back(std::move(task));
+    ++task_count_;
+    if (entry->second.tasks.size() > 1) return;
+  }
+  lane == Lane::kInline ? RunHead(entry) : Dispatch(entry, lane, {});
+}
+
+void Registry::Dispatch(Entries::iterator entry, Lane lane, Clock::duration delay) {
+  (lane == Lane::kDisk ? disk_lane_ : resources_.pool)
+      .Post([this, entry] { RunHead(entry); }, delay);
+}
+
+void Registry::RunHead(Entries::iterator entry) {
+  Slot& slot = entry->second.slot;
+  std::deque<Task>& tasks = entry->second.tasks;
   Task* head = nullptr;
   {
     const Lock lock(mutex_);
     head = &tasks.front();  // Appending to a deque leaves its elements in place.
   }
-  if (!(*head)(session)) {
-    resources_.pool.Post([this, slot] { RunHead(slot); }, kRetryDelay);
-    return;
+  if (!head->run(slot)) return Dispatch(entry, head->lane, kRetryDelay);
+  head->run = nullptr;  // What it owns may call back into the registry when freed.
+
+  // Closing a large round is too long for a network thread.
+  const Session* session = slot.session();
+  if (head->lane == Lane::kInline && session != nullptr && session->has_large_rounds()) {
+    *head = {Lane::kCompute, [](Slot&) { return true; }};
+    return Dispatch(entry, head->lane, {});
   }
-  *head = nullptr;  // What it owns may call back into the registry when freed.
+  Advance(entry);
 
   const Lock lock(mutex_);
   tasks.pop_front();
   if (!tasks.empty()) {
-    resources_.pool.Post([this, slot] { RunHead(slot); });
-  } else if (!session) {
-    slots_.erase(slot);
+    Dispatch(entry, tasks.front().lane, {});
+  } else if (slot.empty()) {
+    entries_.erase(entry);
   }
   if (--task_count_ == 0) idle_.notify_all();
 }
 
-absl::Status Registry::Dispatch(std::unique_ptr<Session>& session, Call& call) const {
-  if (!call.fault.ok()) return session ? LocateFault(call, session->state()) : call.fault;
-  if (call.request.has_open()) return Open(session, call);
-  if (!session) return NoSuchSession();
-  if (!call.request.has_remove()) return session->Handle(call);
-
-  session.reset();
-  spdlog::info("session {} removed", Quote(call.session()));
-  Reply reply;
-  reply.header.mutable_remove();
-  call.replier->Send(std::move(reply));
-  return absl::OkStatus();
-}
-
-absl::Status Registry::Open(std::unique_ptr<Session>& session, Call& call) const {
-  const v1::OpenRequest& open = call.request.open();
-  if (!v1::IfExists_IsValid(open.if_exists()) || !v1::Role_IsValid(open.role())) {
-    return absl::InvalidArgumentError("if_exists or role has a value that this server lacks");
-  }
-  const bool may_create = open.has_settings() && !open.join_only();
-  if (session) {
-    const bool resent = session->workers().Knows(open.worker());
-    if (resent || open.if_exists() <= v1::IF_EXISTS_JOIN) {
-      GS_RETURN_IF_ERROR(session->CheckJoinable(open));
-      return session->Join(call);
-    }
-    if (open.if_exists() == v1::IF_EXISTS_ERROR) return absl::AlreadyExistsError("already exists");
-    if (!may_create) return absl::InvalidArgumentError("replacing it takes settings and values");
-    if (const size_t working = session->workers().CountConnected(); working > 0) {
-      return WithReason(absl::FailedPreconditionError(absl::StrCat(
-                            "cannot be replaced while workers are connected: it has ", working)),
-                        v1::REASON_IN_USE);
-    }
-  }
-  if (!may_create) return NoSuchSession();
-  GS_ASSIGN_OR_RETURN(session, Session::Create(call, resources_));
-  spdlog::info("session {} created: {} tensors, {} parameters, {}", Quote(call.session()),
-               session->state().tensors().size(), session->state().parameter_count(),
-               BytesText(session->state().bytes()));
-  return session->Join(call);
+void Registry::Advance(Entries::iterator entry) {
+  Session* session = entry->second.slot.session();
+  if (session == nullptr) return;
+  const Clock::time_point now = Clock::now();
+  const std::optional<Clock::time_point> wanted = session->Advance(now);
+  std::optional<Clock::time_point>& alarm = entry->second.wake_at;
+  // An alarm that is set for sooner will do. Near ones keep few from piling up.
+  if (!wanted || (alarm > now && alarm <= wanted)) return;
+  alarm = std::min(*wanted, now + std::chrono::seconds(1));
+  alarms_.Post(
+      [this, name = entry->first] {
+        Enqueue(name, {Lane::kInline, [](Slot&) { return true; }});
+      },
+      *alarm - now);
 }
 
 }  // namespace gradserve

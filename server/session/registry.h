@@ -1,18 +1,19 @@
 // All sessions by name. Thread-safe.
 //
-// Each name has a queue, and whoever holds the queue owns the session. A light call to an idle
-// session runs on the caller's thread. Any other runs on the pool, so no session waits for another.
+// Each name has a queue, and whoever runs its head owns the session. A light call to an idle
+// session runs on the caller's thread. Any other runs on a pool, so no session waits for another.
 #pragma once
 
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "server/session/call.h"
-#include "server/session/session.h"
+#include "server/session/slot.h"
 #include "server/state/mutex.h"
 
 namespace gradserve {
@@ -22,41 +23,55 @@ class Registry {
   // A call that finds no memory is tried again for `patience`.
   Registry(Resources resources, Clock::duration patience)
       : resources_(resources), patience_(patience) {}
-  ~Registry() { AwaitIdle(); }
+  ~Registry();
 
-  // Waits for the calls that have been submitted.
-  void AwaitIdle();
+  // Call first, to load the store's sessions. One that is damaged is no error.
+  absl::Status Recover();
 
   // The call's replier gets exactly one reply.
   void Submit(Call submitted);
-
   // Tells a session that a stream which called it has ended.
   void Disconnect(const std::string& session, ConnectionId connection);
 
   // Up to `count` names that sort after `after`. Some may have no session by the time of a call.
   std::vector<std::string> Names(const std::string& after, size_t count) const;
 
+  // To stop: Suspend, end the streams, and Flush, which returns whether every change is on disk.
+  void Suspend();
+  bool Flush();
+  // Waits for the calls that have been submitted to be taken.
+  void AwaitIdle();
+
  private:
-  // Returns false to stay at the head of the queue and run again shortly.
-  using Task = std::function<bool(std::unique_ptr<Session>&)>;
-  struct Slot {
-    std::unique_ptr<Session> session;  // Belongs to whoever runs the head of `tasks`.
+  struct Task {
+    Lane lane;
+    // Returns false to stay at the head of the queue and run again shortly.
+    std::function<bool(Slot&)> run;
+  };
+  struct Entry {
+    Entry(const std::string& name, Resources resources) : slot(name, resources) {}
+
+    Slot slot;  // With `wake_at`, belongs to whoever runs the head of `tasks`.
+    std::optional<Clock::time_point> wake_at;
     std::deque<Task> tasks;
   };
-  using Slots = std::map<std::string, Slot>;
+  using Entries = std::map<std::string, Entry>;
 
-  void Enqueue(const std::string& name, Task task, bool heavy);
-  void RunHead(Slots::iterator slot);
-
-  absl::Status Dispatch(std::unique_ptr<Session>& session, Call& call) const;
-  absl::Status Open(std::unique_ptr<Session>& session, Call& call) const;
+  void Enqueue(const std::string& name, Task task);
+  void Dispatch(Entries::iterator entry, Lane lane, Clock::duration delay);
+  void RunHead(Entries::iterator entry);
+  void Advance(Entries::iterator entry);
+  void ForEachSession(const std::function<void(Session&)>& visit);
 
   const Resources resources_;
   const Clock::duration patience_;
   mutable Mutex mutex_;
   std::condition_variable idle_;
-  Slots slots_ ABSL_GUARDED_BY(mutex_);
+  Entries entries_ ABSL_GUARDED_BY(mutex_);
   size_t task_count_ ABSL_GUARDED_BY(mutex_) = 0;
+  ThreadPool disk_lane_{8};
+  // A thread of its own, so that no wait ends late because the others are busy.
+  ThreadPool alarms_{1};
 };
 
 }  // namespace gradserve

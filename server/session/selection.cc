@@ -21,6 +21,13 @@ void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups,
   for (const std::string& alias : held.aliases) tensor.add_aliases(alias);
 }
 
+Selection::Selection(const v1::Selection& request)
+    : accumulators_(request.accumulators()),
+      known_tensors_(accumulators_ ? 0 : request.known_tensors()) {
+  if (request.has_changed_since()) changed_since_ = request.changed_since();
+  if (request.has_if_newer_than()) if_newer_than_ = request.if_newer_than();
+}
+
 absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const DenseState& state,
                                           size_t max_bytes) {
   Selection selection(request);
@@ -61,16 +68,16 @@ absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const De
 std::vector<Segment> Selection::Take(const DenseState& state, const Groups& groups,
                                      v1::Snapshot& snapshot) {
   std::vector<Segment> data;
-  if (request_->has_if_newer_than() && snapshot.version() <= request_->if_newer_than()) return data;
+  if (snapshot.version() <= if_newer_than_) return data;
   for (const uint32_t id : ids_) {
     const DenseTensor& tensor = state.tensors()[id];
-    if (request_->has_changed_since() && tensor.changed_at <= request_->changed_since()) continue;
-    if (id < request_->known_tensors() && !request_->accumulators()) {
+    if (tensor.changed_at <= changed_since_) continue;
+    if (id < known_tensors_) {
       snapshot.add_tensor_ids(id);
     } else {
       DescribeTensor(id, state, groups, *snapshot.add_tensors());
     }
-    if (request_->accumulators()) {
+    if (accumulators_) {
       state.Share(kParameterColumn, tensor.range, data);
       for (size_t slot = 0; slot < kSlots; ++slot) {
         const std::optional<Accumulator>& accumulator = state.RuleOf(tensor).accumulators()[slot];

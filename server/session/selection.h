@@ -14,7 +14,7 @@ void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups, 
 
 class Selection {
  public:
-  // Checks `request`, which must outlive the result, before anything is changed.
+  // Checks `request` before anything is changed.
   static absl::StatusOr<Selection> Make(const v1::Selection& request, const DenseState& state,
                                         size_t max_bytes);
 
@@ -25,9 +25,12 @@ class Selection {
   size_t FloatsBelow(size_t position);
 
  private:
-  explicit Selection(const v1::Selection& request) : request_(&request) {}
+  explicit Selection(const v1::Selection& request);
 
-  const v1::Selection* request_;
+  std::optional<uint64_t> changed_since_;
+  std::optional<uint64_t> if_newer_than_;
+  bool accumulators_;
+  uint32_t known_tensors_;
   std::vector<uint32_t> ids_;
   std::vector<Range> ranges_;
   size_t ranges_passed_ = 0;

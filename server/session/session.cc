@@ -1,297 +1,290 @@
 #include "server/session/session.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
-#include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "proto/wire/options.h"
-#include "proto/wire/random_id.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
-#include "server/session/limits.h"
+#include "server/session/controls.h"
+#include "server/session/policy.h"
 #include "server/session/validate.h"
 
 namespace gradserve {
+namespace {
 
-Session::Session(std::string name, Resources resources)
-    : name_(std::move(name)), resources_(resources), incarnation_(RandomId()) {}
-
-Session::~Session() { resources_.memory.AddState(-static_cast<ptrdiff_t>(state_.bytes())); }
-
-absl::StatusOr<std::unique_ptr<Session>> Session::Create(Call& call, Resources resources) {
-  v1::OpenRequest& open = *call.request.mutable_open();
-  if (open.worker().empty()) open.set_worker(NewWorkerId());
-  GS_RETURN_IF_ERROR(CheckName("worker", open.worker()));
-  v1::EditRequest edit;
-  *edit.mutable_set() = open.settings();
-  *edit.mutable_add() = open.tensors();
-  *edit.mutable_load() = open.load();
-  edit.set_step(open.step());
-
-  std::unique_ptr<Session> session(new Session(open.session(), resources));
-  GS_ASSIGN_OR_RETURN(Prepared prepared, session->PrepareEdit(edit, call));
-  session->Apply(std::move(prepared), call.payload);
-  session->step_ = open.step();
-  session->mode_ = open.settings().mode();
-  session->creator_ = open.worker();
-  session->first_tensor_count_ = open.tensors_size();
-  return session;
+absl::Status Refused(v1::Reason reason, const auto&... parts) {
+  return WithReason(absl::FailedPreconditionError(absl::StrCat(parts...)), reason);
 }
 
-absl::Status Session::CheckJoinable(const v1::OpenRequest& open) const {
-  std::vector<std::string> differences;
-  GS_ASSIGN_OR_RETURN(const Groups given, Groups().With(open.settings(), /*may_add=*/true));
-  groups_.Compare(given, open.scheduled(), differences);
-  if (open.settings().has_mode() && ModeText(open.settings().mode()) != ModeText(mode_)) {
-    differences.push_back(absl::StrCat("the mode is ", ModeText(open.settings().mode()),
-                                       ", but the session has ", ModeText(mode_)));
-  }
-
-  std::vector<bool> listed(state_.tensors().size());
-  for (const v1::Tensor& tensor : open.tensors()) {
-    if (const std::optional<uint32_t> id = state_.Find(tensor.name())) {
-      listed[*id] = true;
-      CompareTensor(tensor, state_.tensors()[*id], groups_, /*may_move=*/false, differences);
-    } else {
-      differences.push_back("tensor " + Quote(tensor.name()) + " is not in the session");
-    }
-  }
-  // A script that restarts has not yet reached the point where it added the later tensors.
-  for (size_t id = 0; id < first_tensor_count_ && !open.tensors().empty(); ++id) {
-    if (listed[id]) continue;
-    differences.push_back("the session also has tensor " + Quote(state_.tensors()[id].name));
-  }
-  return differences.empty() ? absl::OkStatus()
-                             : Annotate(MismatchError(differences), "cannot join");
+void Hear(Worker& worker, const Call& call, Clock::time_point now) {
+  worker.heard_at = now;
+  // A copy from an abandoned stream may arrive after the one that was resent on a newer stream.
+  if (call.connection <= worker.connection) return;
+  worker.connection = call.connection;
+  call.replier->Attach(call.session());
 }
 
-absl::Status Session::Join(Call& call) {
-  const v1::OpenRequest& open = call.request.open();
-  Reply reply;
-  v1::OpenResponse& response = *reply.header.mutable_open();
-  response.mutable_identity()->set_incarnation(incarnation_);
-  if (open.role() != v1::ROLE_READER) {
-    const std::string worker = open.worker().empty() ? NewWorkerId() : open.worker();
-    GS_RETURN_IF_ERROR(workers_.Join(worker, call));
-    response.mutable_identity()->set_worker(worker);
-    spdlog::debug("session {}: worker {} joined", Quote(name_), Quote(worker));
-  }
-  response.set_created(open.worker() == creator_);
-  Describe(*response.mutable_info(), /*brief=*/false);
-  call.payload = {};
-  call.replier->Send(std::move(reply), diverged_);
-  return absl::OkStatus();
+}  // namespace
+
+absl::Status InMemoryError() {
+  return absl::FailedPreconditionError(
+      "has no checkpoints, because the server has no data directory");
 }
 
-absl::Status Session::Handle(Call& call) {
+Session::~Session() {
+  // Sent again, each gets the error that fits whatever has taken this session's place.
+  pacer_.Dismiss(absl::UnavailableError("is going away"));
+  if (Journal* journal = ledger_.journal()) journal->Abandon();
+}
+
+void Session::StartLeases(Clock::time_point now) {
+  suspended_ = false;
+  pacer_.Start(now);
+}
+
+absl::Status Session::Handle(Call& call, Clock::time_point now) {
+  if (call.request.has_step()) return Step(call, now);
+  GS_RETURN_IF_ERROR(call.fault);
   switch (call.request.call_case()) {
-    case v1::ExchangeRequest::kStep:
-      return Step(call);
+    case v1::ExchangeRequest::kOpen:
+      return Join(call, now);
     case v1::ExchangeRequest::kPull:
       return Pull(call);
     case v1::ExchangeRequest::kEdit:
-      return Edit(call);
+      return Edit(call, now);
     case v1::ExchangeRequest::kClose:
       return Close(call);
+    case v1::ExchangeRequest::kHeartbeat:
+      return Heartbeat(call, now);
+    case v1::ExchangeRequest::kCheckpoint:
+      return TakeCheckpoint(call);
     default:
-      GS_RETURN_IF_ERROR(CheckIncarnation(call.request.describe().incarnation()));
+      v1::Identity identity;
+      identity.set_incarnation(call.request.describe().incarnation());
+      GS_RETURN_IF_ERROR(CheckHistory(identity));
       Reply reply;
       Describe(*reply.header.mutable_describe()->mutable_info(), call.request.describe().brief());
-      call.replier->Send(std::move(reply), diverged_);
+      call.replier->Send(std::move(reply), model().diverged());
       return absl::OkStatus();
   }
 }
 
-absl::Status Session::Step(Call& call) {
-  const v1::StepRequest& step = call.request.step();
-  GS_RETURN_IF_ERROR(CheckIncarnation(step.identity().incarnation()));
-  GS_ASSIGN_OR_RETURN(Workers::Worker* const worker, workers_.Identify(step.identity(), call));
-  GS_ASSIGN_OR_RETURN(Selection selection,
-                      Selection::Make(step.reply(), state_, call.max_reply_bytes));
-
+absl::Status Session::Join(Call& call, Clock::time_point now) {
+  const v1::OpenRequest& open = call.request.open();
   Reply reply;
-  v1::StepResponse& response = *reply.header.mutable_step();
-  DenseUpdate update;
-  if (worker != nullptr && worker->sequence == step.identity().sequence()) {
-    response.set_outcome(v1::OUTCOME_REPEATED);
-  } else {
-    GS_RETURN_IF_ERROR(CheckSolo(step.identity().worker()));
-    GS_ASSIGN_OR_RETURN(Prepared prepared, PrepareStep(step, call));
-    last_pusher_ = step.identity().worker();
-    if (worker != nullptr) {
-      worker->sequence = step.identity().sequence();
-      worker->staleness = step.has_based_on() ? version_ - std::min(version_, step.based_on()) : 0;
+  v1::OpenResponse& response = *reply.header.mutable_open();
+  v1::Identity& identity = *response.mutable_identity();
+  if (open.role() != v1::ROLE_READER) {
+    Workers& workers = ledger_.model().workers();
+    if (workers.Find(open.worker()) == nullptr) {
+      storage::Record record;
+      GS_ASSIGN_OR_RETURN(*record.mutable_join(), workers.PlanJoin(open.worker()));
+      GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record)).status());
     }
-    ++version_;
-    ++step_;
-    if (step.has_loss()) loss_ = step.loss();
-    update = Apply(std::move(prepared), call.payload);
-    response.set_outcome(v1::OUTCOME_APPLIED);
+    Hear(*workers.Find(open.worker()), call, now);
+    GS_RETURN_IF_ERROR(pacer_.Rejoin(open.worker()));
+    identity.set_worker(open.worker());
   }
-  reply.data = Snapshot(selection, *response.mutable_snapshot());
-  call.replier->Begin(std::move(reply));
-
-  const auto send_early = [&](size_t position) {
-    call.replier->Progress(selection.FloatsBelow(position));
-  };
-  const bool in_range = call.heavy() ? update.Run(resources_.pool, send_early) : update.Run();
-  if (!in_range && !std::exchange(diverged_, true)) {
-    spdlog::warn("session {} has diverged at step {}", Quote(name_), step_);
-  }
-  // Freed before the worker can send more, so that its next push reuses this memory.
-  update = {};
+  identity.set_incarnation(model().incarnation());
+  *identity.mutable_seen() = model().history().now();
+  response.set_created(open.worker() == model().creator());
+  response.set_lease(std::chrono::duration<double>(ledger_.resources().lease).count());
+  Describe(*response.mutable_info(), /*brief=*/false);
   call.payload = {};
-  call.replier->End(diverged_);
+  if (open.role() == v1::ROLE_READER) {
+    call.replier->Send(std::move(reply), model().diverged());
+  } else {
+    ledger_.Acknowledge(call.replier, std::move(reply));
+  }
   return absl::OkStatus();
+}
+
+absl::Status Session::Step(Call& call, Clock::time_point now) {
+  const v1::StepRequest& step = call.request.step();
+  if (suspended_ && IsPaced(model().mode()))
+    return absl::UnavailableError("the server is stopping");
+  GS_RETURN_IF_ERROR(CheckHistory(step.identity()));
+  GS_ASSIGN_OR_RETURN(Worker* const worker, Identify(step.identity(), call, now));
+  GS_RETURN_IF_ERROR(CheckSolo(step.identity().worker()));
+  absl::Status status =
+      call.fault.ok() ? pacer_.Push(call, worker, now) : LocateFault(call, model().state());
+  const bool will_return = absl::IsAborted(status) || absl::IsUnavailable(status);
+
+  if (!status.ok() && !will_return) pacer_.Excuse(step, now);
+  return status;
 }
 
 absl::Status Session::Pull(Call& call) {
   const v1::PullRequest& pull = call.request.pull();
-  GS_RETURN_IF_ERROR(CheckIncarnation(pull.identity().incarnation()));
+  GS_RETURN_IF_ERROR(CheckHistory(pull.identity()));
   GS_ASSIGN_OR_RETURN(Selection selection,
-                      Selection::Make(pull.reply(), state_, call.max_reply_bytes));
+                      Selection::Make(pull.reply(), model().state(), call.max_reply_bytes));
   Reply reply;
   v1::PullResponse& response = *reply.header.mutable_pull();
-  reply.data = Snapshot(selection, *response.mutable_snapshot());
-  if (pull.reply().accumulators()) groups_.Describe(*response.mutable_settings());
-  call.replier->Send(std::move(reply), diverged_);
+  reply.data = ledger_.Snapshot(selection, *response.mutable_snapshot());
+  if (pull.with_settings()) {
+    *response.mutable_settings() = model().Settings();
+    *response.mutable_first_settings() = model().Settings(/*first=*/true);
+  }
+  call.replier->Send(std::move(reply), model().diverged());
   return absl::OkStatus();
 }
 
-absl::Status Session::Edit(Call& call) {
+absl::Status Session::Edit(Call& call, Clock::time_point now) {
   const v1::EditRequest& edit = call.request.edit();
-  GS_RETURN_IF_ERROR(CheckIncarnation(edit.identity().incarnation()));
-  GS_ASSIGN_OR_RETURN(Workers::Worker* const worker, workers_.Identify(edit.identity(), call));
+  GS_RETURN_IF_ERROR(CheckHistory(edit.identity()));
+  GS_ASSIGN_OR_RETURN(const Worker* const worker, Identify(edit.identity(), call, now));
+  const bool repeated = worker != nullptr && worker->sequence == edit.identity().sequence();
+  if (!repeated) {
+    GS_RETURN_IF_ERROR(CheckEdit(edit, worker));
+    storage::Record record;
+    *record.mutable_edit() = edit;
+    AddContributor(edit.identity(), record);
+    GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record), call.payload).status());
+  }
   Reply reply;
   v1::EditResponse& response = *reply.header.mutable_edit();
-  if (worker != nullptr && worker->sequence == edit.identity().sequence()) {
-    response.set_outcome(v1::OUTCOME_REPEATED);
-  } else {
-    if (edit.has_if_version() && edit.if_version() != version_) {
-      return WithReason(
-          absl::FailedPreconditionError(
-              absl::StrCat("has moved on to version ", version_, "; expected ", edit.if_version())),
-          v1::REASON_MOVED_ON);
-    }
-    if (!edit.load().empty()) GS_RETURN_IF_ERROR(CheckSolo(edit.identity().worker()));
-    if (edit.set().has_mode() && workers_.CountConnected() > (worker != nullptr ? 1 : 0)) {
-      return WithReason(
-          absl::FailedPreconditionError("cannot change its mode while other workers are connected"),
-          v1::REASON_IN_USE);
-    }
-    GS_ASSIGN_OR_RETURN(Prepared prepared, PrepareEdit(edit, call));
-    if (edit.set().has_mode()) mode_ = edit.set().mode();
-    if (worker != nullptr) worker->sequence = edit.identity().sequence();
-    if (!prepared.plan.change.loads.empty()) ++version_;
-    if (edit.has_step()) step_ = edit.step();
-    if (std::ranges::any_of(edit.load(), [](const auto& t) { return t.accumulator().empty(); })) {
-      diverged_ = false;
-    }
-    Apply(std::move(prepared), call.payload);
-    response.set_outcome(v1::OUTCOME_APPLIED);
-  }
-  Describe(*response.mutable_info(), /*brief=*/edit.add().empty());
+  response.set_outcome(repeated ? v1::OUTCOME_REPEATED : v1::OUTCOME_APPLIED);
+  model().Describe(*response.mutable_info(), /*brief=*/edit.add().empty());
   call.payload = {};
-  call.replier->Send(std::move(reply), diverged_);
+  ledger_.Acknowledge(call.replier, std::move(reply));
   return absl::OkStatus();
+}
+
+absl::Status Session::CheckEdit(const v1::EditRequest& edit, const Worker* editor) {
+  if (edit.has_if_version() && edit.if_version() != model().version()) {
+    return Refused(v1::REASON_MOVED_ON, "has moved on to version ", model().version(),
+                   "; expected ", edit.if_version());
+  }
+  const size_t own = editor != nullptr && editor->connection != kNoConnection ? 1 : 0;
+  const v1::Mode::KindCase kind = edit.set().mode().kind_case();
+  if (kind != v1::Mode::KIND_NOT_SET && kind != model().mode().kind_case() &&
+      (model().workers().CountConnected() > own || !pacer_.idle())) {
+    return Refused(v1::REASON_IN_USE, "cannot change its mode while other workers are connected");
+  }
+  return edit.load().empty() ? absl::OkStatus() : CheckSolo(edit.identity().worker());
 }
 
 absl::Status Session::Close(Call& call) {
-  const v1::Identity& identity = call.request.close().identity();
-  GS_RETURN_IF_ERROR(CheckIncarnation(identity.incarnation()));
-  workers_.Forget(identity.worker());
+  v1::Identity identity = call.request.close().identity();
+  identity.clear_seen();
+  GS_RETURN_IF_ERROR(CheckHistory(identity));
+  if (model().workers().Find(identity.worker()) != nullptr) {
+    storage::Record record;
+    record.set_forget(identity.worker());
+    GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record)).status());
+  }
   Reply reply;
   reply.header.mutable_close();
-  call.replier->Send(std::move(reply), diverged_);
+  call.replier->Send(std::move(reply), model().diverged());
   return absl::OkStatus();
 }
 
-absl::StatusOr<Session::Prepared> Session::PrepareStep(const v1::StepRequest& step,
-                                                       const Call& call) const {
-  std::optional<Groups> groups;
-  if (step.has_set()) {
-    GS_ASSIGN_OR_RETURN(groups, groups_.With(step.set(), /*may_add=*/false));
+absl::Status Session::Heartbeat(Call& call, Clock::time_point now) {
+  v1::Identity identity = call.request.heartbeat().identity();
+  identity.clear_seen();
+  identity.set_sequence(UINT64_MAX);
+  GS_RETURN_IF_ERROR(CheckHistory(identity));
+  GS_RETURN_IF_ERROR(Identify(identity, call, now).status());
+  GS_RETURN_IF_ERROR(pacer_.Rejoin(identity.worker()));
+  Reply reply;
+  reply.header.mutable_heartbeat();
+  call.replier->Send(std::move(reply), model().diverged());
+  return absl::OkStatus();
+}
+
+absl::Status Session::TakeCheckpoint(Call& call) {
+  if (ledger_.journal() == nullptr) return InMemoryError();
+  const std::string& tag = call.request.checkpoint().tag();
+  auto done = [replier = call.replier, name = model().name(), step = model().step(),
+               diverged = model().diverged()](const absl::Status& saved) {
+    if (!saved.ok()) return Refuse(*replier, name, saved);
+    Reply reply;
+    reply.header.mutable_checkpoint()->set_step(step);
+    replier->Send(std::move(reply), diverged);
+  };
+  if (tag.empty()) {
+    ledger_.journal()->StartCheckpoint(model().Save(), done);
+  } else {
+    ledger_.resources().store->SaveTag(tag, model().Save(), done);
   }
-  GS_ASSIGN_OR_RETURN(DenseChange change, ValidateStep(step, call, state_));
-  return Prepare(std::move(change), std::move(groups));
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Session::Prepared> Session::PrepareEdit(const v1::EditRequest& edit,
-                                                       const Call& call) const {
-  GS_ASSIGN_OR_RETURN(Groups groups, groups_.With(edit.set(), /*may_add=*/true));
-  GS_ASSIGN_OR_RETURN(DenseChange change, ValidateEdit(edit, call, state_, groups));
-  // Planning takes time in proportion to the size, so turn an absurd one away first.
-  size_t added = 0;
-  for (const DenseTensor& tensor : change.added) added += tensor.range.count * sizeof(float);
-  GS_RETURN_IF_ERROR(resources_.memory.CouldFit(added));
-  return Prepare(std::move(change), std::move(groups));
-}
-
-absl::StatusOr<Session::Prepared> Session::Prepare(DenseChange change,
-                                                   std::optional<Groups> groups) const {
-  if (groups) change.rules = groups->rules();
-  size_t parameters = state_.parameter_count();
-  for (const DenseTensor& tensor : change.added) parameters += tensor.range.count;
-  DensePlan plan = state_.Plan(std::move(change));
-  if (plan.growth_bytes != 0) {
-    // A session with no room left for one gradient could never take a step.
-    GS_RETURN_IF_ERROR(resources_.memory.CouldFit(plan.growth_bytes + parameters * sizeof(float)));
+void Session::Disconnect(ConnectionId connection) {
+  if (suspended_) return;
+  for (auto& [id, worker] : ledger_.model().workers().all()) {
+    if (worker.connection != connection) continue;
+    worker.connection = kNoConnection;
+    pacer_.Leave(id);
   }
-  const size_t bytes = plan.growth_bytes + plan.copy_bytes;
-  std::optional<Reservation> memory = resources_.memory.TryReserve(bytes);
-  if (!memory) return absl::AbortedError(NoRoomError(bytes).message());
-  return Prepared{std::move(groups), std::move(plan), *std::move(memory)};
 }
 
-DenseUpdate Session::Apply(Prepared prepared, const Payload& payload) {
-  if (prepared.groups) groups_ = *std::move(prepared.groups);
-  resources_.memory.AddState(static_cast<ptrdiff_t>(prepared.plan.growth_bytes));
-  return state_.Apply(std::move(prepared.plan), payload, std::move(prepared.memory), version_);
+std::optional<Clock::time_point> Session::Advance(Clock::time_point now) {
+  if (suspended_) return std::nullopt;
+  const std::optional<Clock::time_point> wait = pacer_.Advance(now);
+  return Earliest(wait, ledger_.Maintain(now));
 }
 
-absl::Status Session::CheckSolo(const std::string& worker) const {
-  if (!mode_.has_solo() || worker == last_pusher_ || !workers_.IsConnected(last_pusher_)) {
-    return absl::OkStatus();
-  }
-  return WithReason(absl::FailedPreconditionError(absl::StrCat(
-                        "is being trained by worker ", Quote(last_pusher_),
-                        ". More workers change the algorithm, so give all of them a mode: Async. "
-                        "If that worker's machine has just gone, it is dropped within 30 s")),
-                    v1::REASON_IN_USE);
+void Session::Suspend() {
+  suspended_ = true;
+  pacer_.Dismiss(absl::UnavailableError("the server is stopping"));
 }
 
-absl::Status Session::CheckIncarnation(uint64_t incarnation) const {
-  if (incarnation == 0 || incarnation == incarnation_) return absl::OkStatus();
-  return WithReason(absl::FailedPreconditionError("was replaced after it was opened here"),
-                    v1::REASON_REPLACED);
-}
-
-std::vector<Segment> Session::Snapshot(Selection& selection, v1::Snapshot& snapshot) const {
-  snapshot.set_version(version_);
-  snapshot.set_step(step_);
-  return selection.Take(state_, groups_, snapshot);
+absl::Status Session::Flush() {
+  Journal* journal = ledger_.journal();
+  return journal != nullptr ? journal->Flush([this] { return model().Save(); }) : absl::OkStatus();
 }
 
 void Session::Describe(v1::SessionInfo& info, bool brief) const {
-  info.set_name(name_);
-  info.set_incarnation(incarnation_);
-  info.set_version(version_);
-  info.set_step(step_);
-  groups_.Describe(*info.mutable_settings());
-  *info.mutable_settings()->mutable_mode() = mode_;
-  info.set_tensor_count(state_.tensors().size());
-  info.set_parameter_count(state_.parameter_count());
-  info.set_connected_workers(workers_.CountConnected());
-  info.set_bytes(state_.bytes());
-  info.set_diverged(diverged_);
-  if (loss_) info.set_loss(*loss_);
-  if (brief) return;
-  for (uint32_t id = 0; id < state_.tensors().size(); ++id) {
-    DescribeTensor(id, state_, groups_, *info.add_tensors());
+  model().Describe(info, brief);
+  info.set_dropped(pacer_.dropped());
+  for (v1::WorkerInfo& worker : *info.mutable_workers()) {
+    worker.set_awaited(pacer_.Awaits(worker.id(), *model().workers().Find(worker.id())));
   }
-  workers_.Describe(info);
+  if (Store* store = ledger_.resources().store; store != nullptr && !brief) {
+    for (const std::string& tag : store->Tags(model().name())) info.add_tags(tag);
+  }
+}
+
+absl::Status Session::CheckHistory(const v1::Identity& identity) const {
+  if (identity.incarnation() != 0 && identity.incarnation() != model().incarnation()) {
+    return Refused(v1::REASON_REPLACED, "was replaced after it was opened here");
+  }
+  if (model().history().Includes(identity.seen())) return absl::OkStatus();
+  return Refused(v1::REASON_WENT_BACK, "has gone back to step ", model().step(),
+                 ", after a restore or a crash, and has lost changes that were seen here");
+}
+
+absl::Status Session::CheckSolo(const std::string& id) {
+  const std::string& pusher = model().last_pusher();
+  if (!model().mode().has_solo() || id == pusher) return absl::OkStatus();
+  const Worker* other = model().workers().Find(pusher);
+  if (other == nullptr || other->connection == kNoConnection) return absl::OkStatus();
+  return Refused(v1::REASON_IN_USE, "is being trained by worker ", Quote(pusher),
+                 ". More workers change the algorithm, so give all of them a mode: Sync, Stale or "
+                 "Async. If that worker's machine has just gone, it is dropped within the lease");
+}
+
+absl::StatusOr<Worker*> Session::Identify(const v1::Identity& identity, const Call& call,
+                                          Clock::time_point now) {
+  if (identity.worker().empty() != (identity.sequence() == 0)) {
+    return absl::InvalidArgumentError(
+        "expected a worker id and a sequence number from 1 up, or neither");
+  }
+  if (identity.worker().empty()) return nullptr;
+  Worker* worker = ledger_.model().workers().Find(identity.worker());
+  if (worker == nullptr) {
+    return Refused(v1::REASON_UNKNOWN_WORKER, "does not know worker ", Quote(identity.worker()),
+                   "; open the session again under a new id");
+  }
+  if (identity.sequence() < worker->sequence) {
+    return Refused(v1::REASON_UNSPECIFIED, "worker ", Quote(identity.worker()),
+                   " sent sequence number ", identity.sequence(), "; expected at least ",
+                   worker->sequence);
+  }
+  Hear(*worker, call, now);
+  return worker;
 }
 
 }  // namespace gradserve

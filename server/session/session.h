@@ -1,88 +1,66 @@
-// One named session, as a state machine: calls in, replies out. Not thread-safe; the registry
-// gives it one owner at a time.
+// One named session, as a state machine: calls and the time in, records and replies out.
+// Not thread-safe; the registry gives it one owner at a time.
 #pragma once
 
-#include <memory>
 #include <optional>
-#include <string>
 
-#include "absl/status/statusor.h"
 #include "server/session/call.h"
-#include "server/session/groups.h"
-#include "server/session/selection.h"
-#include "server/session/workers.h"
-#include "server/state/dense_state.h"
-#include "server/state/memory_budget.h"
-#include "server/state/thread_pool.h"
+#include "server/session/ledger.h"
+#include "server/session/pacer.h"
 
 namespace gradserve {
 
-// What sessions share. It outlives them.
-struct Resources {
-  MemoryBudget& memory;
-  ThreadPool& pool;
-};
-
-// Each method that takes a call either replies to it, or returns an error and changes nothing.
-// ABORTED means that memory is short for now, and that the same call may be made again.
 class Session {
  public:
-  // Makes a session from an Open call. It does not reply: call Join next.
-  static absl::StatusOr<std::unique_ptr<Session>> Create(Call& call, Resources resources);
+  explicit Session(Ledger ledger) : ledger_(std::move(ledger)), pacer_(ledger_) {}
+  // Refuses the calls that still wait, and leaves the files alone from then on.
   ~Session();
 
-  // Answers an Open call, once `CheckJoinable` has passed or the call has created the session.
-  absl::Status Join(Call& call);
-  absl::Status CheckJoinable(const v1::OpenRequest& open) const;
+  // Gives the members one lease from `now` to be heard from. Until then, nothing expires.
+  void StartLeases(Clock::time_point now);
 
-  // Answers any call but Open and Remove.
-  absl::Status Handle(Call& call);
+  // Takes any call but Remove and Restore, and an Open only to join. Replies, now or later, or
+  // returns an error and changes nothing. ABORTED means that memory is short for now, and that the
+  // same call may be made again.
+  absl::Status Handle(Call& call, Clock::time_point now);
+  void Disconnect(ConnectionId connection);
 
-  void Disconnect(ConnectionId connection) { workers_.Disconnect(connection); }
+  // Does what is due. Call it after each of the above, and again by the time that it returns.
+  std::optional<Clock::time_point> Advance(Clock::time_point now);
 
-  const Workers& workers() const { return workers_; }
-  const DenseState& state() const { return state_; }
+  // For a server that is stopping. Its streams end, but their workers have not left.
+  void Suspend();
+  // Blocks until every change is on disk.
+  absl::Status Flush();
 
- private:
-  // A change for which everything that can fail has been done.
-  struct Prepared {
-    std::optional<Groups> groups;
-    DensePlan plan;
-    Reservation memory;
-  };
-
-  Session(std::string name, Resources resources);
-
-  absl::Status Step(Call& call);
-  absl::Status Pull(Call& call);
-  absl::Status Edit(Call& call);
-  absl::Status Close(Call& call);
-
-  absl::StatusOr<Prepared> PrepareStep(const v1::StepRequest& step, const Call& call) const;
-  absl::StatusOr<Prepared> PrepareEdit(const v1::EditRequest& edit, const Call& call) const;
-  absl::StatusOr<Prepared> Prepare(DenseChange change, std::optional<Groups> groups) const;
-  // The one way in which values and settings change.
-  DenseUpdate Apply(Prepared prepared, const Payload& payload);
-
-  absl::Status CheckSolo(const std::string& worker) const;
-  absl::Status CheckIncarnation(uint64_t incarnation) const;
-  std::vector<Segment> Snapshot(Selection& selection, v1::Snapshot& snapshot) const;
+  const Model& model() const { return ledger_.model(); }
+  bool has_large_rounds() const {
+    return !pacer_.idle() && model().state().parameter_count() > kInlineFloats;
+  }
   void Describe(v1::SessionInfo& info, bool brief) const;
 
-  const std::string name_;
-  const Resources resources_;
-  const uint64_t incarnation_;
-  std::string creator_;
-  size_t first_tensor_count_ = 0;
-  v1::Mode mode_;
-  std::string last_pusher_;
-  Groups groups_;
-  DenseState state_;
-  Workers workers_;
-  uint64_t version_ = 0;
-  uint64_t step_ = 0;
-  bool diverged_ = false;
-  std::optional<double> loss_;
+ private:
+  absl::Status Join(Call& call, Clock::time_point now);
+  absl::Status Step(Call& call, Clock::time_point now);
+  absl::Status Pull(Call& call);
+  absl::Status Edit(Call& call, Clock::time_point now);
+  absl::Status Close(Call& call);
+  absl::Status Heartbeat(Call& call, Clock::time_point now);
+  absl::Status TakeCheckpoint(Call& call);
+
+  absl::Status CheckHistory(const v1::Identity& identity) const;
+  absl::Status CheckEdit(const v1::EditRequest& edit, const Worker* editor);
+  absl::Status CheckSolo(const std::string& id);
+  // The sender of a change, or null if it gave no id.
+  absl::StatusOr<Worker*> Identify(const v1::Identity& identity, const Call& call,
+                                   Clock::time_point now);
+
+  Ledger ledger_;
+  Pacer pacer_;
+  bool suspended_ = true;
 };
+
+// For calls that need files, on a server that has none.
+absl::Status InMemoryError();
 
 }  // namespace gradserve

@@ -31,8 +31,8 @@ absl::Status CheckShape(const char* kind, const v1::Tensor& given, const DenseTe
 
 class EditValidator {
  public:
-  EditValidator(const Call& call, const DenseState& state, const Groups& groups)
-      : cursor_(call), state_(state), groups_(groups) {}
+  EditValidator(const Payload& payload, const DenseState& state, const Groups& groups)
+      : cursor_(payload), state_(state), groups_(groups) {}
 
   absl::Status Add(const v1::Tensor& given) {
     GS_RETURN_IF_ERROR(CheckName("tensor", given.name(), kMaxTensorNameBytes));
@@ -149,7 +149,7 @@ absl::Status CheckTensorId(const DenseState& state, uint32_t id) {
       absl::StrCat("no tensor has id ", id, "; expected one below ", state.tensors().size()));
 }
 
-absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call& call,
+absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Payload& payload,
                                          const DenseState& state) {
   if (step.has_weight() && !(step.weight() >= kMinWeight && step.weight() <= kMaxWeight)) {
     return absl::InvalidArgumentError(absl::StrCat("the weight is ", step.weight(),
@@ -159,7 +159,7 @@ absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call
   DenseChange change;
   std::vector<DenseChange::Gradient>& gradients = change.gradients;
   gradients.reserve(step.tensor_ids_size() + step.gradients_size());
-  PayloadCursor cursor(call);
+  PayloadCursor cursor(payload);
   const auto take = [&](uint32_t id) -> absl::Status {
     GS_ASSIGN_OR_RETURN(const size_t source, cursor.Take("gradient", state.tensors()[id]));
     gradients.push_back({id, source});
@@ -187,13 +187,13 @@ absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call
   return change;
 }
 
-absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Call& call,
+absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Payload& payload,
                                          const DenseState& state, const Groups& groups) {
   if (edit.step() > kMaxSteps) {
     return absl::InvalidArgumentError(
         absl::StrCat("the step is ", edit.step(), "; expected at most 2^62"));
   }
-  EditValidator validator(call, state, groups);
+  EditValidator validator(payload, state, groups);
   for (const v1::Tensor& tensor : edit.add()) GS_RETURN_IF_ERROR(validator.Add(tensor));
   for (const v1::Tensor& tensor : edit.load()) GS_RETURN_IF_ERROR(validator.Load(tensor));
   return std::move(validator).Finish();

@@ -15,11 +15,11 @@ namespace gradserve {
 absl::StatusOr<uint32_t> FindTensor(const DenseState& state, const std::string& name);
 absl::Status CheckTensorId(const DenseState& state, uint32_t id);
 
-absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Call& call,
+absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Payload& payload,
                                          const DenseState& state);
 
 // `groups` already has the edit's settings.
-absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Call& call,
+absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Payload& payload,
                                          const DenseState& state, const Groups& groups);
 
 // Appends a phrase if `given` has another shape or group than the session's tensor. A script that

@@ -4,62 +4,32 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/wire/status.h"
-#include "proto/wire/text.h"
 #include "server/session/limits.h"
 
 namespace gradserve {
 
-absl::Status Workers::Join(const std::string& id, const Call& call) {
-  GS_RETURN_IF_ERROR(CheckName("worker", id));
-  if (workers_.size() == kMaxWorkers && !Knows(id)) {
-    const auto idlest = std::ranges::min_element(workers_, {}, [](const auto& entry) {
-      return std::pair(entry.second.connection != kNoConnection, entry.second.last_call);
-    });
-    if (idlest->second.connection != kNoConnection) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("already has ", kMaxWorkers, " connected workers, which is the limit"));
-    }
-    workers_.erase(idlest);
+void Workers::Load(const storage::Image& image) {
+  for (const storage::Image::Worker& saved : image.workers()) {
+    workers_[saved.id()] = {saved.sequence(), saved.clock(), saved.member()};
   }
-  Touch(workers_[id], call);
-  return absl::OkStatus();
+  joins_ = image.joins();
 }
 
-absl::StatusOr<Workers::Worker*> Workers::Identify(const v1::Identity& identity, const Call& call) {
-  if (identity.worker().empty() != (identity.sequence() == 0)) {
-    return absl::InvalidArgumentError(
-        "expected a worker id and a sequence number from 1 up, or neither");
+void Workers::Save(storage::Image& image) const {
+  image.clear_workers();
+  for (const auto& [id, worker] : workers_) {
+    storage::Image::Worker& saved = *image.add_workers();
+    saved.set_id(id);
+    saved.set_sequence(worker.sequence);
+    saved.set_clock(worker.clock);
+    saved.set_member(worker.member);
   }
-  if (identity.worker().empty()) return nullptr;
-  const auto found = workers_.find(identity.worker());
-  if (found == workers_.end()) {
-    return WithReason(absl::FailedPreconditionError(
-                          absl::StrCat("does not know worker ", Quote(identity.worker()),
-                                       "; open the session again under a new id")),
-                      v1::REASON_UNKNOWN_WORKER);
-  }
-  Worker& worker = found->second;
-  if (identity.sequence() < worker.sequence) {
-    return absl::FailedPreconditionError(absl::StrCat("worker ", Quote(identity.worker()),
-                                                      " sent sequence number ", identity.sequence(),
-                                                      "; expected at least ", worker.sequence));
-  }
-  Touch(worker, call);
-  return &worker;
+  image.set_joins(joins_);
 }
 
-void Workers::Touch(Worker& worker, const Call& call) {
-  worker.last_call = ++calls_;
-  // A copy from an abandoned stream may arrive after the one that was resent on a newer stream.
-  if (call.connection <= worker.connection) return;
-  worker.connection = call.connection;
-  call.replier->Attach(call.session());
-}
-
-void Workers::Disconnect(ConnectionId connection) {
-  for (auto& [id, worker] : workers_) {
-    if (worker.connection == connection) worker.connection = kNoConnection;
-  }
+Worker* Workers::Find(const std::string& id) {
+  const auto found = workers_.find(id);
+  return found != workers_.end() ? &found->second : nullptr;
 }
 
 size_t Workers::CountConnected() const {
@@ -67,14 +37,53 @@ size_t Workers::CountConnected() const {
       workers_, [](const auto& entry) { return entry.second.connection != kNoConnection; });
 }
 
-void Workers::Describe(v1::SessionInfo& info) const {
+std::optional<uint64_t> Workers::SlowestClock() const {
+  std::optional<uint64_t> slowest;
   for (const auto& [id, worker] : workers_) {
-    v1::WorkerInfo& described = *info.add_workers();
-    described.set_id(id);
-    described.set_connected(worker.connection != kNoConnection);
-    described.set_sequence(worker.sequence);
-    described.set_staleness(worker.staleness);
+    if (worker.member) slowest = std::min(slowest.value_or(UINT64_MAX), worker.clock);
   }
+  return slowest;
+}
+
+absl::StatusOr<storage::Record::Join> Workers::PlanJoin(const std::string& id) const {
+  GS_RETURN_IF_ERROR(CheckName("worker", id));
+  storage::Record::Join join;
+  join.set_worker(id);
+  if (workers_.size() < kMaxWorkers || workers_.contains(id)) return join;
+  const auto idlest = std::ranges::min_element(workers_, {}, [](const auto& entry) {
+    return std::pair(entry.second.connection != kNoConnection, entry.second.heard_at);
+  });
+  if (idlest->second.connection != kNoConnection) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("already has ", kMaxWorkers, " connected workers, which is the limit"));
+  }
+  join.set_evicted(idlest->first);
+  return join;
+}
+
+void Workers::Join(const storage::Record::Join& join) {
+  workers_.erase(join.evicted());
+  const std::optional<uint64_t> slowest = SlowestClock();
+  const auto [entry, is_new] = workers_.try_emplace(join.worker());
+  if (is_new) ++joins_;
+  // Level with the slowest: it neither holds the others back, nor has steps to catch up on.
+  if (!entry->second.member && slowest) entry->second.clock = *slowest;
+  entry->second.member = true;
+}
+
+void Workers::Restart(const std::string& first) {
+  joins_ = workers_.contains(first) ? 1 : 0;
+  for (auto& [id, worker] : workers_) {
+    worker.clock = 0;
+    worker.member = id == first;
+  }
+}
+
+void AddContributor(const v1::Identity& identity, storage::Record& record) {
+  if (identity.worker().empty()) return;
+  v1::Identity& contributor = *record.add_contributors();
+  contributor.set_worker(identity.worker());
+  contributor.set_sequence(identity.sequence());
 }
 
 }  // namespace gradserve

@@ -1,46 +1,59 @@
-// The workers that a session knows, and the last change that each made. Not thread-safe.
+// The workers that a session knows. Not thread-safe.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "gradserve/v1/session.pb.h"
 #include "server/session/call.h"
+#include "server/session/limits.h"
+#include "server/state/mutex.h"
+#include "server/storage/format.pb.h"
 
 namespace gradserve {
 
+struct Worker {
+  // Only records change these three, except that a step with no gradient also advances the clock.
+  uint64_t sequence = 0;  // Of its last applied change.
+  uint64_t clock = 0;     // How many steps it has taken, counted from where the others were.
+  bool member = false;    // Whether others wait for it.
+
+  ConnectionId connection = kNoConnection;
+  Clock::time_point heard_at;
+  uint64_t staleness = 0;
+  bool hung = false;  // It ran out a timeout, so only a push makes it a member again.
+};
+
 class Workers {
  public:
-  struct Worker {
-    uint64_t sequence = 0;
-    uint64_t staleness = 0;
-    ConnectionId connection = kNoConnection;
-    uint64_t last_call = 0;
-  };
+  using Map = std::map<std::string, Worker>;
 
-  // At the limit, forgets the disconnected worker that has been silent longest.
-  absl::Status Join(const std::string& id, const Call& call);
+  void Load(const storage::Image& image);
+  void Save(storage::Image& image) const;
 
-  // The sender of a change, or null if it gave no id. Refuses an id that is unknown, and a sequence
-  // number from before the worker's last.
-  absl::StatusOr<Worker*> Identify(const v1::Identity& identity, const Call& call);
-
-  void Forget(const std::string& id) { workers_.erase(id); }
-  void Disconnect(ConnectionId connection);
-
-  bool Knows(const std::string& id) const { return workers_.contains(id); }
-  bool IsConnected(const std::string& id) const {
-    return Knows(id) && workers_.at(id).connection != kNoConnection;
-  }
+  Map& all() { return workers_; }
+  const Map& all() const { return workers_; }
+  Worker* Find(const std::string& id);
+  const Worker* Find(const std::string& id) const { return const_cast<Workers*>(this)->Find(id); }
+  // How many different workers have ever joined, or kMaxWorkers once the first round is past.
+  uint64_t joins() const { return joins_; }
   size_t CountConnected() const;
-  void Describe(v1::SessionInfo& info) const;
+  std::optional<uint64_t> SlowestClock() const;
+
+  // At the limit, picks the disconnected worker that has been silent longest to be forgotten.
+  absl::StatusOr<storage::Record::Join> PlanJoin(const std::string& id) const;
+  void Join(const storage::Record::Join& join);
+  // For a new mode, whose only member so far is `first`, if that is known.
+  void Restart(const std::string& first);
+  void PassFirstRound() { joins_ = kMaxWorkers; }
 
  private:
-  void Touch(Worker& worker, const Call& call);
-
-  std::map<std::string, Worker> workers_;
-  uint64_t calls_ = 0;
+  Map workers_;
+  uint64_t joins_ = 0;
 };
+
+// Notes in `record` whose change it is, if it has a sender.
+void AddContributor(const v1::Identity& identity, storage::Record& record);
 
 }  // namespace gradserve

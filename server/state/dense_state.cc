@@ -145,7 +145,7 @@ DenseUpdate DenseState::Apply(DensePlan plan, const Payload& payload, Reservatio
     tensor.changed_at = version;
   }
 
-  for (const DensePlan::Run& run : plan.runs) AddPieces(run, payload, reservation, update);
+  for (const DensePlan::Run& run : plan.runs) AddPieces(change, run, payload, reservation, update);
   for (const DenseChange::Gradient& gradient : change.gradients) {
     ++tensors_[gradient.tensor].steps;
     tensors_[gradient.tensor].changed_at = version;
@@ -166,11 +166,13 @@ Operand DenseState::Open(size_t column, Range part, Reservation& reservation,
   return Advance({block.data(), block.data()}, part.offset_in_block());
 }
 
-void DenseState::AddPieces(const DensePlan::Run& run, const Payload& payload,
-                           Reservation& reservation, DenseUpdate& update) {
+void DenseState::AddPieces(const DenseChange& change, const DensePlan::Run& run,
+                           const Payload& payload, Reservation& reservation, DenseUpdate& update) {
   ForEachPart(run.range, [&](Range part) {
     Operands rest;
     rest.step = run.step;
+    rest.gradient_scale = change.gradient_scale;
+    rest.rate_factor = change.rate_factor;
     rest.parameter = Open(kParameterColumn, part, reservation, update.sources);
     ForEachAccumulator(*run.rule, [&](size_t slot, const Accumulator&) {
       rest.slots[slot] = Open(ColumnOf(slot), part, reservation, update.sources);
@@ -188,6 +190,21 @@ void DenseState::AddPieces(const DensePlan::Run& run, const Payload& payload,
       });
     }
   });
+}
+
+std::vector<Segment> DenseState::ShareAll() const {
+  std::vector<Segment> segments;
+  for (size_t column = 0; column < kColumns; ++column) {
+    Range run;
+    for (const DenseTensor& tensor : tensors_) {
+      if (column != kParameterColumn && !RuleOf(tensor).accumulators()[column - 1]) continue;
+      if (tensor.range.start != run.end())
+        Share(column, std::exchange(run, {tensor.range.start, 0}), segments);
+      run.count += tensor.range.count;
+    }
+    Share(column, run, segments);
+  }
+  return segments;
 }
 
 void DenseState::Share(size_t column, Range range, std::vector<Segment>& segments) const {

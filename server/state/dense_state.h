@@ -56,6 +56,8 @@ struct DenseChange {
   std::vector<Move> moves;  // Each starts its new group's rule afresh.
   std::vector<Load> loads;
   std::vector<Gradient> gradients;  // By rising tensor id. Only `rules` may go with them.
+  float gradient_scale = 1;
+  double rate_factor = 1;
 };
 
 // A change, with what it will write and the memory that this takes.
@@ -90,6 +92,8 @@ class DenseState {
   size_t parameter_count() const { return parameter_count_; }
   size_t bytes() const { return bytes_; }
 
+  void SetChangedAt(uint32_t id, uint64_t version) { tensors_[id].changed_at = version; }
+
   DensePlan Plan(DenseChange change) const;
 
   // Makes the change, except for its arithmetic: run the result before anyone reads the values and
@@ -99,6 +103,9 @@ class DenseState {
 
   // Appends the values of `range` without copying them.
   void Share(size_t column, Range range, std::vector<Segment>& segments) const;
+
+  // Every value, column after column, and within a column tensor after tensor.
+  std::vector<Segment> ShareAll() const;
 
  private:
   static constexpr size_t kColumns = 1 + kSlots;
@@ -111,8 +118,8 @@ class DenseState {
   // Makes the block of `part` writable, and returns where to read and write `part`. A block that
   // others read is copied, unless `part` is all of it: then the old one joins `replaced`.
   Operand Open(size_t column, Range part, Reservation& reservation, std::vector<Block>& replaced);
-  void AddPieces(const DensePlan::Run& run, const Payload& payload, Reservation& reservation,
-                 DenseUpdate& update);
+  void AddPieces(const DenseChange& change, const DensePlan::Run& run, const Payload& payload,
+                 Reservation& reservation, DenseUpdate& update);
 
   std::vector<DenseTensor> tensors_;
   absl::flat_hash_map<std::string, uint32_t> ids_;

@@ -45,7 +45,7 @@ absl::StatusOr<std::optional<Reservation>> MemoryBudget::ReserveInTurn(
     size_t bytes, const void* waiter, std::function<void(Reservation)> granted) {
   const Lock lock(mutex_);
   if (bytes != 0 && (!waiters_.empty() || bytes > limit_ - used_)) {
-    // gRPC buffers a window of each waiting push, up to about 16 MiB, outside the budget.
+    // gRPC buffers what each waiting push has in flight, outside the budget.
     if (waiters_.size() >= std::max<size_t>(2, limit_ / (256 << 20))) {
       return absl::UnavailableError("too many pushes are waiting for memory; send it again");
     }

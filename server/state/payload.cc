@@ -30,6 +30,13 @@ void Payload::Append(std::span<const std::byte> bytes) {
   }
 }
 
+Payload Payload::Scratch(size_t count, Reservation reservation) {
+  Payload scratch(count, Reservation());
+  ForEachPart({0, count},
+              [&](Range part) { scratch.blocks_.emplace_back(part.count, reservation); });
+  return scratch;
+}
+
 void Payload::CopyTo(Range range, float* destination) const {
   ForEachPart(range,
               [&](Range part) { destination = std::ranges::copy(View(part), destination).out; });

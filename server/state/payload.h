@@ -33,8 +33,19 @@ class Payload {
   }
   void CopyTo(Range range, float* destination) const;
 
+  // For a buffer that is filled in place: allocates it all, with arbitrary contents.
+  static Payload Scratch(size_t count, Reservation reservation);
+  std::span<float> Mutable(Range part) {
+    return {blocks_[part.block()].data() + part.offset_in_block(), part.count};
+  }
+  // Of a scratch buffer, up to the count that it was made with.
+  void Resize(size_t count) { count_ = count; }
+
   // The position of the first value of `range` that is NaN or outside [min, max].
   std::optional<size_t> FindOutside(Range range, float min, float max) const;
+
+  // For a unary call, how many values each tensor listed.
+  std::optional<std::vector<size_t>> listed_counts;
 
  private:
   size_t count_ = 0;

@@ -1,5 +1,7 @@
 #include "server/state/thread_pool.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <memory>
@@ -44,22 +46,25 @@ class Sweep {
 
 }  // namespace
 
-ThreadPool::ThreadPool(size_t threads) {
+ThreadPool::ThreadPool(size_t threads, int niceness) {
   threads_.reserve(threads);
   for (size_t i = 0; i < threads; ++i) {
-    threads_.emplace_back([this] {
+    threads_.emplace_back([this, niceness] {
+      std::ignore = nice(niceness);  // On Linux it applies to the calling thread.
       while (const std::function<void()> task = NextTask()) task();
     });
   }
 }
 
-ThreadPool::~ThreadPool() {
+void ThreadPool::Stop() {
   {
     const Lock lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_all();
-  for (std::jthread& thread : threads_) thread.join();
+  for (std::jthread& thread : threads_) {
+    if (thread.joinable()) thread.join();
+  }
 }
 
 void ThreadPool::Post(std::function<void()> task, Clock::duration delay) {
@@ -87,7 +92,7 @@ void ThreadPool::ForEach(size_t count, const std::function<void(size_t)>& work,
                          const std::function<void(size_t)>& finished) {
   const auto sweep = std::make_shared<Sweep>(count, work, finished);
   for (size_t i = 1; i < std::min(count, threads_.size()); ++i) {
-    Post([sweep] { sweep->Help(); });
+    Post([sweep] { sweep->Help(); }, {});
   }
   sweep->Help();
   sweep->Wait();

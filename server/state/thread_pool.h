@@ -6,18 +6,21 @@
 #include <thread>
 #include <vector>
 
-#include "server/state/mutex.h"
+#include "server/state/scheduler.h"
 
 namespace gradserve {
 
-class ThreadPool {
+class ThreadPool final : public Scheduler {
  public:
-  explicit ThreadPool(size_t threads);
-  // Runs the tasks that are due, and drops the others.
-  ~ThreadPool();
+  // `niceness` is added to that of its threads.
+  explicit ThreadPool(size_t threads, int niceness = 0);
+  ~ThreadPool() override { Stop(); }
 
-  // Tasks start in the order in which they fall due.
-  void Post(std::function<void()> task, Clock::duration delay = {});
+  // Runs the tasks that are due, and ends the threads. No other task will run.
+  void Stop();
+
+  void Post(std::function<void()> task, Clock::duration delay) override;
+  Clock::time_point Now() const override { return Clock::now(); }
 
   // Calls `work(i)` for each i below `count`, on this thread and on pool threads that are free.
   // Calls `finished(n)`, one call at a time and with n rising, once items 0 to n - 1 are all done.

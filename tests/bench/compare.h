@@ -15,6 +15,12 @@ inline double Median(std::vector<double> values) {
   return *middle;
 }
 
+inline double SecondsOf(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 struct Timing {
   double seconds;  // The median of the rounds' medians.
   double ratio;    // The median of the rounds' ratios to the first contender.
@@ -23,7 +29,6 @@ struct Timing {
 // In each round, each contender warms up once and then runs for `slice` seconds, thrice at least.
 inline std::vector<Timing> Compare(const std::vector<std::function<void()>>& contenders, int rounds,
                                    double slice) {
-  using Clock = std::chrono::steady_clock;
   std::vector<std::vector<double>> seconds(contenders.size());
   std::vector<std::vector<double>> ratios(contenders.size());
   for (int round = 0; round < rounds; ++round) {
@@ -31,15 +36,14 @@ inline std::vector<Timing> Compare(const std::vector<std::function<void()>>& con
       contenders[i]();
       std::vector<double> samples;
       for (double spent = 0; spent < slice || samples.size() < 3; spent += samples.back()) {
-        const Clock::time_point start = Clock::now();
-        contenders[i]();
-        samples.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+        samples.push_back(SecondsOf(contenders[i]));
       }
       seconds[i].push_back(Median(samples));
       ratios[i].push_back(seconds[i].back() / seconds[0].back());
     }
   }
   std::vector<Timing> timings;
+  timings.reserve(contenders.size());
   for (size_t i = 0; i < contenders.size(); ++i) {
     timings.push_back({Median(seconds[i]), Median(ratios[i])});
   }

@@ -6,8 +6,11 @@
 #include <vector>
 
 #include "client/cpp/client.h"
+#include "tests/support/optimizers.h"
 
 namespace gradserve {
+
+inline constexpr const char* kUnlogged = "durability: DURABILITY_CHECKPOINT";
 
 struct Model {
   // `size` is PARAMETERS or PARAMETERSxTENSORS.
@@ -27,10 +30,12 @@ struct Model {
     }
   }
 
-  std::unique_ptr<client::Session> Open(const std::string& address) const {
-    client::OpenOptions options{.parameters = gradients};
+  std::unique_ptr<client::Session> Open(
+      const std::string& address, v1::Durability durability = v1::DURABILITY_CHECKPOINT) const {
+    client::OpenOptions options{Parse<v1::Settings>(settings), gradients};
     options.settings.mutable_optimizer()->mutable_adam();
-    return client::Client::Connect(address)->Open("bench", options).value();
+
+    return client::Client::Connect(address)->Open(name, options).value();
   }
 
   void Step(client::Session& session) const {

@@ -25,7 +25,8 @@ TEST_F(LargeModel, StepsATensorPastTwoGibibytes) {
       Vector::NullaryExpr(count, [](Eigen::Index i) { return static_cast<float>(i % 1009); });
   Vector values = pattern;
   const std::vector<Input> inputs = {{"w", values}};
-  const auto session = Open(inputs, "optimizer { sgd { lr: 3 } }");
+  const auto session =
+      Open(inputs, "optimizer { sgd { lr: 3 } } durability: DURABILITY_CHECKPOINT");
   ASSERT_OK(session->StepInto(inputs, std::vector<Output>{{"w", values}}));
   EXPECT_TRUE(values == -2 * pattern);
   ExpectPeakWithinBound(count, 1);
@@ -34,7 +35,8 @@ TEST_F(LargeModel, StepsATensorPastTwoGibibytes) {
 TEST_F(LargeModel, AdamNeedsOnlyItsStateAndOneGradient) {
   const Vector gradient = Vector::Random(25 << 20);
   const std::vector<Input> inputs = {{"w", gradient}};
-  const auto session = Open(inputs, "optimizer { adam {} }");
+  // A checkpoint holds a snapshot, so these tests are over before one is due.
+  const auto session = Open(inputs, "optimizer { adam {} } durability: DURABILITY_CHECKPOINT");
   for (int step = 0; step < 30; ++step) ASSERT_OK(session->Step(inputs).status());
   ExpectPeakWithinBound(gradient.size(), 3);
 }

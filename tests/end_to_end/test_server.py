@@ -48,14 +48,14 @@ def test_sigterm_does_not_wait_for_a_push_that_never_ends(server, stock):
 
 
 def test_a_second_server_cannot_take_the_port(server):
-    result = run(BIN / "gradserve-server", "--listen", server.address)
+    result = run(BIN / "gradserve-server", "--in-memory", "--listen", server.address)
     assert (result.returncode, result.stdout) == (1, "")
     assert "check that the port is free" in result.stderr
 
 
 @pytest.mark.parametrize("flag", ["--listen=7470", "--max-memory=lots", "--threads=0", "--what"])
 def test_a_bad_flag_is_named(flag):
-    result = run(BIN / "gradserve-server", flag)
+    result = run(BIN / "gradserve-server", "--in-memory", flag)
     assert result.returncode != 0
     assert flag.removeprefix("--").split("=")[0] in result.stderr
 
@@ -65,7 +65,9 @@ def test_grpcurl_takes_a_step_as_the_docs_show(server, grpcurl):
     result = run("bash", "-ec", script)
     assert result.returncode == 0, result.stderr
     step = json.loads(result.stdout[result.stdout.rindex("\n{") :])
-    assert step == json.loads(snippets("docs/protocol.md", "json")[0])
+    shown = json.loads(snippets("docs/protocol.md", "json")[0])
+    shown["snapshot"]["epoch"]["id"] = step["snapshot"]["epoch"]["id"]  # Random.
+    assert step == shown
 
 
 @pytest.mark.slow

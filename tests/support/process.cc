@@ -7,14 +7,29 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <stdexcept>
 
 namespace gradserve {
 
-ServerProcess::ServerProcess(std::vector<std::string> flags) {
-  flags.insert(flags.begin(), {GRADSERVE_SERVER, "--listen=127.0.0.1:0", "--log-level=error"});
+ServerProcess::ServerProcess(std::vector<std::string> flags)
+    : flags_(std::move(flags)),
+      data_directory_(std::filesystem::temp_directory_path() / "gradserve-XXXXXX") {
+  if (mkdtemp(data_directory_.data()) == nullptr) throw std::runtime_error("mkdtemp failed");
+  Start();
+}
+
+void ServerProcess::Kill() const {
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+void ServerProcess::Start() {
+  std::vector<std::string> flags = {GRADSERVE_SERVER, "--log-level=error", "--listen=" + address_,
+                                    "--data-dir=" + data_directory_};
+  flags.insert(flags.end(), flags_.begin(), flags_.end());
   std::vector<char*> arguments;
   arguments.reserve(flags.size() + 1);
   for (std::string& flag : flags) arguments.push_back(flag.data());
@@ -42,19 +57,20 @@ ServerProcess::~ServerProcess() {
   kill(pid_, SIGCONT);
   int status = 0;
   waitpid(pid_, &status, 0);
+  std::filesystem::remove_all(data_directory_);
   if (status != 0) {
     std::cerr << "the server ended with wait status " << status << "\n";
     std::abort();
   }
 }
 
-size_t ServerProcess::PeakBytes() const {
+size_t ServerProcess::StatusField(const std::string& name) const {
   std::ifstream status("/proc/" + std::to_string(pid_) + "/status");
-  for (std::string word; status >> word && word != "VmHWM:";) {
+  for (std::string word; status >> word && word != name;) {
   }
-  size_t kibibytes = 0;
-  if (!(status >> kibibytes)) throw std::runtime_error("cannot read the server's memory use");
-  return kibibytes << 10;
+  size_t value = 0;
+  if (!(status >> value)) throw std::runtime_error("cannot read the server's " + name);
+  return value;
 }
 
 }  // namespace gradserve

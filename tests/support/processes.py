@@ -32,18 +32,34 @@ def snippets(page, language):
 
 
 class Server:
-    def __init__(self, log, *flags):
-        self.log = log
-        if not any(flag.startswith("--listen") for flag in flags):
-            flags = ("--listen=127.0.0.1:0", *flags)
-        with log.open("w") as stderr:
+    def __init__(self, directory, *flags, prefix=(), address="127.0.0.1:0"):
+        """`directory` gets the log and the data. `prefix` is a command to run the server under."""
+        directory.mkdir(exist_ok=True)
+        self.log, self.data = directory / "log", directory / "data"
+        self.flags = flags if "--in-memory" in flags else (*flags, f"--data-dir={self.data}")
+        self.prefix = prefix
+        self.address = address
+        self.start()
+
+    def start(self):
+        """Starts it, or starts it again on the same port."""
+        command = [*self.prefix, BIN / "gradserve-server", f"--listen={self.address}", *self.flags]
+        with self.log.open("a") as stderr:
             self.process = subprocess.Popen(
-                [BIN / "gradserve-server", *flags], stdout=subprocess.PIPE, stderr=stderr, text=True
+                command, stdout=subprocess.PIPE, stderr=stderr, text=True
             )
         with self.process.stdout:
             line = self.process.stdout.readline()
-        assert line.startswith("listening on "), log.read_text()
+        assert line.startswith("listening on "), self.log.read_text()
         self.address = line.split()[-1]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def crash_and_restart(self):
+        self.kill()
+        self.start()
 
     def cli(self, *arguments, **options):
         return run(BIN / "gradserve", *arguments, "--server", self.address, **options)

@@ -11,9 +11,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 from gradserve.client import Client, connect
+from gradserve.controls import Schedule
 from gradserve.errors import (
     AlreadyExistsError,
     BadValueError,
+    DamagedError,
     Error,
     InUseError,
     InvalidArgumentError,
@@ -22,12 +24,14 @@ from gradserve.errors import (
     NotFoundError,
     ResourceExhaustedError,
     SessionLostError,
+    TimedOutError,
     UnavailableError,
     UnsupportedError,
+    WentBackError,
 )
 from gradserve.info import SessionInfo, TensorInfo
 from gradserve.local_server import LocalServer
-from gradserve.modes import Async, Mode, Solo
+from gradserve.modes import Async, Mode, Solo, Stale, Sync
 from gradserve.optimizers import (
     SGD,
     Adadelta,
@@ -43,12 +47,44 @@ from gradserve.optimizers import (
 from gradserve.session import Session
 
 __all__ = [
-    "SGD", "AdaGrad", "Adadelta", "Adam", "AdamW", "AlreadyExistsError", "Assign", "Async",
-    "BadValueError", "Client", "Error", "Group", "InUseError", "InvalidArgumentError", "Lion",
-    "LocalServer", "MismatchError", "Mode", "MovedOnError", "NotFoundError", "Optimizer", "RMSProp",
-    "ResourceExhaustedError", "Session", "SessionInfo", "SessionLostError", "Solo", "TensorInfo",
-    "UnavailableError", "UnsupportedError", "connect",
-]  # fmt: skip
+    "SGD",
+    "AdaGrad",
+    "Adadelta",
+    "Adam",
+    "AdamW",
+    "AlreadyExistsError",
+    "Assign",
+    "Async",
+    "BadValueError",
+    "Client",
+    "DamagedError",
+    "Error",
+    "Group",
+    "InUseError",
+    "InvalidArgumentError",
+    "Lion",
+    "LocalServer",
+    "MismatchError",
+    "Mode",
+    "MovedOnError",
+    "NotFoundError",
+    "Optimizer",
+    "RMSProp",
+    "ResourceExhaustedError",
+    "Schedule",
+    "Session",
+    "SessionInfo",
+    "SessionLostError",
+    "Solo",
+    "Stale",
+    "Sync",
+    "TensorInfo",
+    "TimedOutError",
+    "UnavailableError",
+    "UnsupportedError",
+    "WentBackError",
+    "connect",
+]
 
 if TYPE_CHECKING:
     from gradserve import torch as torch

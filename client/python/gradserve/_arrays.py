@@ -1,6 +1,7 @@
 """What callers pass in, on its way to the binding."""
 
 import operator
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat, TypeVar
 
@@ -70,3 +71,14 @@ def as_names(names: Iterable[str] | None) -> list[str]:
     if not listed:
         raise InvalidArgumentError("names is empty; pass None for every tensor")
     return listed
+
+
+def as_choice(what: str, value: str, choices: tuple[str, ...]) -> int:
+    """The choice's number in the protocol's enum, where they count from 1."""
+    if value not in choices:
+        raise InvalidArgumentError(f"{what} is {value!r}; expected one of {', '.join(choices)}")
+    return choices.index(value) + 1
+
+
+def as_path(path: str | os.PathLike[str]) -> str:
+    return as_name("the path", os.fspath(path) if isinstance(path, os.PathLike) else path)

@@ -1,26 +1,20 @@
 """The way in to a server."""
 
-import json
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy.typing as npt
 
 from gradserve import _native
-from gradserve._arrays import Upload, as_name, as_number
-from gradserve.errors import InvalidArgumentError
+from gradserve._arrays import Upload, as_choice, as_name, as_number, as_path
+from gradserve.controls import Durability, Schedule, controls_to_json
 from gradserve.info import SessionInfo, parse_info
-from gradserve.modes import Mode, mode_to_json
+from gradserve.modes import Mode
 from gradserve.optimizers import Group, Optimizer, Rule, rule_of
 from gradserve.session import Session, group_tensors
 
 IfExists = Literal["join", "error", "replace"]
-
-
-def _position(what: str, value: str, choices: tuple[str, ...]) -> int:
-    if value not in choices:
-        raise InvalidArgumentError(f"{what} is {value!r}; expected one of {', '.join(choices)}")
-    return choices.index(value)
 
 
 class Client:
@@ -38,6 +32,9 @@ class Client:
         *,
         groups: Mapping[str, Group] | None = None,
         mode: Mode | None = None,
+        durability: Durability | None = None,
+        clip_norm: float | None = None,
+        schedule: Schedule | None = None,
         if_exists: IfExists = "join",
         role: Literal["worker", "reader"] = "worker",
     ) -> Session:
@@ -48,14 +45,19 @@ class Client:
             params: The initial values. A worker that joins must `pull()` the session's.
             optimizer: The rule for tensors that are in none of `groups`.
             mode: `Async()` for a new session if left out.
+            durability: What an acknowledged step survives. "log", the default: a killed server.
+                "fsync": a power cut. "checkpoint": only a clean stop.
+            clip_norm: Scales each update's gradients down to this global L2 norm.
+            schedule: Moves the learning rate by the global step.
             if_exists: "replace" starts afresh, and is refused while other workers are connected.
             role: A reader can only pull, and is never waited for.
         """
         rules, tensors = group_tensors(params or {}, groups or {})
         if optimizer is not None:
             rules[""] = rule_of(optimizer)
-        reader = _position("role", role, ("worker", "reader")) == 1
-        return self._open(name, rules, tensors, mode=mode, if_exists=if_exists, reader=reader)
+        reader = as_choice("role", role, ("worker", "reader")) == 2
+        controls = controls_to_json(mode, durability, clip_norm, schedule)
+        return self._open(name, rules, tensors, controls, if_exists, reader=reader)
 
     def sessions(self) -> list[SessionInfo]:
         """Every session, by name."""
@@ -69,32 +71,61 @@ class Client:
         """Deletes a session. Its workers get `NotFoundError` from then on."""
         self._native.remove(as_name("the session's name", name))
 
+    def restore(self, name: str, tag: str) -> None:
+        """Takes a session back to a tagged checkpoint. Its workers get `WentBackError` once."""
+        self._native.restore(as_name("the session's name", name), as_name("the tag", tag))
+
+    def delete_tag(self, name: str, tag: str) -> None:
+        """Deletes a tagged checkpoint."""
+        self._native.delete_tag(as_name("the session's name", name), as_name("the tag", tag))
+
+    def import_file(
+        self,
+        name: str,
+        path: str | os.PathLike[str],
+        optimizer: Optimizer | None = None,
+        *,
+        mode: Mode | None = None,
+        durability: Durability | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Creates a session from a safetensors file.
+
+        Args:
+            optimizer: Needed for a file that gradserve did not write. Otherwise it takes the place
+                of the file's optimizer and state.
+            overwrite: Load the file into a session that exists, and keep its settings.
+        """
+        rules = {} if optimizer is None else {"": rule_of(optimizer)}
+        controls = controls_to_json(mode, durability)
+        name = as_name("the session's name", name)
+        self._native.import_file(name, as_path(path), rules, controls, bool(overwrite))
+
     def _open(
         self,
         name: str,
         rules: dict[str, Rule],
         tensors: Sequence[Upload],
+        controls: str,
+        if_exists: IfExists = "join",
         *,
-        mode: Mode | None,
-        if_exists: IfExists,
         reader: bool = False,
         load: Sequence[Upload] = (),
         step: int = 0,
         scheduled: Sequence[str] = (),
     ) -> Session:
-        settings: dict[str, Any] = {} if mode is None else {"mode": mode_to_json(mode)}
         native = self._native.open(
             as_name("the session's name", name),
             rules,
-            json.dumps(settings),
+            controls,
             tensors,
-            1 + _position("if_exists", if_exists, ("join", "error", "replace")),
+            as_choice("if_exists", if_exists, ("join", "error", "replace")),
             reader,
             load,
             step,
             scheduled,
         )
-        return Session(name, native)
+        return Session(name, native, self._native)
 
 
 def connect(

@@ -41,8 +41,20 @@ class SessionLostError(Error):
     """The session was replaced, or has forgotten this worker. Open it again."""
 
 
+class WentBackError(Error):
+    """After a restore or a crash, the session has lost changes seen here. Pull, and carry on."""
+
+
+class DamagedError(Error):
+    """Stored files are damaged. The message says which, and how to proceed."""
+
+
+class TimedOutError(Error, TimeoutError):
+    """Too few workers came for the first round, or a push stalled."""
+
+
 class ResourceExhaustedError(Error):
-    """The server is short of memory, or a limit was reached."""
+    """The server is short of memory, a disk is full, or a limit was reached."""
 
 
 class UnavailableError(Error, ConnectionError):
@@ -56,6 +68,9 @@ _BY_CAUSE: dict[str, type[Error]] = {
     "REASON_UNKNOWN_WORKER": SessionLostError,
     "REASON_IN_USE": InUseError,
     "REASON_MOVED_ON": MovedOnError,
+    "REASON_WENT_BACK": WentBackError,
+    "DATA_LOSS": DamagedError,
+    "DEADLINE_EXCEEDED": TimedOutError,
     "INVALID_ARGUMENT": InvalidArgumentError,
     "NOT_FOUND": NotFoundError,
     "ALREADY_EXISTS": AlreadyExistsError,

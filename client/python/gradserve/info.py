@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from gradserve.modes import Mode, mode_from_json
+from gradserve.modes import MODES, Async, Mode
 from gradserve.optimizers import Rule
 
 
@@ -28,6 +28,9 @@ class SessionInfo:
         tensors: Empty in a listing.
         workers: How many are connected.
         diverged: Whether a parameter has saturated at 2**50.
+        dropped: Gradients that came too late, since the server started.
+        awaited: The workers that others are waiting for. Empty in a listing, as `tags` is.
+        damage: Why the session cannot be served. Only `name` and `tags` then mean anything.
     """
 
     name: str
@@ -39,6 +42,10 @@ class SessionInfo:
     workers: int
     diverged: bool
     loss: float | None
+    dropped: int
+    awaited: list[str]
+    tags: list[str]
+    damage: str
 
 
 def _rule(optimizer: dict[str, Any]) -> Rule:
@@ -49,13 +56,14 @@ def _rule(optimizer: dict[str, Any]) -> Rule:
 
 def parse_info(text: str) -> SessionInfo:
     info = json.loads(text)
-    settings = info["settings"]
+    settings = info.get("settings", {"mode": {}, "groups": {}})
+    modes = [MODES[kind](**options) for kind, options in settings["mode"].items()]
     default = {"": settings["optimizer"]} if "optimizer" in settings else {}
     return SessionInfo(
         name=info["name"],
         version=int(info["version"]),
         step=int(info["step"]),
-        mode=mode_from_json(settings["mode"]),
+        mode=modes[0] if modes else Async(),
         groups={name: _rule(group) for name, group in (default | settings["groups"]).items()},
         tensors={
             t["name"]: TensorInfo(tuple(map(int, t["shape"])), t["group"], int(t["steps"]))
@@ -64,4 +72,8 @@ def parse_info(text: str) -> SessionInfo:
         workers=int(info["connected_workers"]),
         diverged=info["diverged"],
         loss=float(info["loss"]) if "loss" in info else None,
+        dropped=int(info["dropped"]),
+        awaited=[worker["id"] for worker in info["workers"] if worker["awaited"]],
+        tags=info["tags"],
+        damage=info["damage"],
     )

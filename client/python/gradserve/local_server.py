@@ -24,9 +24,12 @@ class LocalServer:
         address: HOST:PORT, for `connect`.
     """
 
-    def __init__(self, *, max_memory: int | str | None = None) -> None:
-        """`max_memory` is in bytes, or text such as "8G"."""
+    def __init__(
+        self, data_dir: str | os.PathLike[str] | None = None, *, max_memory: int | str | None = None
+    ) -> None:
+        """Sessions are kept in `data_dir`, or else end with the server. `max_memory` is like "8G"."""
         flags = ["--listen=127.0.0.1:0", "--log-level=warn", f"--parent={os.getpid()}"]
+        flags.append("--in-memory" if data_dir is None else f"--data-dir={os.fspath(data_dir)}")
         if max_memory is not None:
             flags.append(f"--max-memory={max_memory}")
         process = subprocess.Popen(

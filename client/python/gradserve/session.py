@@ -1,5 +1,6 @@
 """A worker's or a reader's handle on one session."""
 
+import os
 import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
@@ -8,7 +9,17 @@ from typing import Any, SupportsFloat, overload
 import numpy.typing as npt
 
 from gradserve import _native
-from gradserve._arrays import Array, Upload, as_count, as_dict, as_float32, as_names, as_number
+from gradserve._arrays import (
+    Array,
+    Upload,
+    as_count,
+    as_dict,
+    as_float32,
+    as_name,
+    as_names,
+    as_number,
+    as_path,
+)
 from gradserve._background import Background
 from gradserve.errors import InvalidArgumentError
 from gradserve.info import SessionInfo, parse_info
@@ -38,8 +49,9 @@ class Session:
     flight is then applied whole or not at all.
     """
 
-    def __init__(self, name: str, native: _native.Session) -> None:
+    def __init__(self, name: str, native: _native.Session, client: _native.Client) -> None:
         self.name = name
+        self._client = client
         self._native = native
         self._background = Background(native)
         weakref.finalize(self, self._background.close)
@@ -64,6 +76,16 @@ class Session:
         """Whether a parameter has saturated at 2**50."""
         return self._native.diverged
 
+    @property
+    def dropped(self) -> bool:
+        """Whether the last step's gradients came too late, and were not applied."""
+        return self._native.dropped
+
+    @property
+    def worker(self) -> str:
+        """The id under which the server, and other workers' warnings, know this worker."""
+        return self._native.worker
+
     def step(
         self,
         gradients: Arrays,
@@ -86,7 +108,13 @@ class Session:
             None if out is None else as_dict("out", out),
             None if weight is None else as_number("weight", weight),
             None if loss is None else as_number("loss", loss),
+            False,
         )
+
+    def skip(self) -> dict[str, Array]:
+        """As `step`, for a worker that has no gradient this time. The others go on without it."""
+        self._background.wait()
+        return self._native.step({}, None, None, None, True)
 
     def submit(
         self,
@@ -101,7 +129,7 @@ class Session:
         }
         weight = None if weight is None else as_number("weight", weight)
         loss = None if loss is None else as_number("loss", loss)
-        return self._background.submit(lambda: self._native.step(copies, None, weight, loss))
+        return self._background.submit(lambda: self._native.step(copies, None, weight, loss, False))
 
     @overload
     def pull(
@@ -145,7 +173,10 @@ class Session:
         return state
 
     def set(self, *, group: str | None = None, **options: Any) -> None:
-        """Changes options, such as `lr=0.01`: in one group, or in every group that has them."""
+        """Changes options, such as `lr=0.01`: in one group, or wherever the session has them.
+
+        `clip_norm` and the options of the mode and the schedule can be set too.
+        """
         self._background.wait()
         self._native.set(group, [*flatten_options(options).items()])
 
@@ -161,6 +192,16 @@ class Session:
         self._background.wait()
         version = None if if_version is None else as_count("if_version", if_version)
         self._native.edit({}, "", (), group_tensors(params, {})[1], None, version)
+
+    def checkpoint(self, tag: str = "") -> int:
+        """Saves the session now, and returns the step. With a tag it is kept for `Client.restore`."""
+        self._background.wait()
+        return self._client.checkpoint(self.name, as_name("the tag", tag))
+
+    def export(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
+        """Writes the parameters to a safetensors file here. `state` adds the optimizer's."""
+        self._background.wait()
+        self._native.export(as_path(path), bool(state))
 
     def info(self) -> SessionInfo:
         """Describes the session as it is now."""

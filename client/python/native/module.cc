@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "client/cpp/client.h"
 #include "client/cpp/json.h"
+#include "client/cpp/transfer.h"
 #include "client/python/native/convert.h"
 #include "client/python/native/shared_session.h"
 
@@ -64,6 +65,35 @@ std::string Describe(const Client& self, const std::string& name) {
   return Json(info);
 }
 
+void Set(const Client& self, const std::string& name, const std::string& settings) {
+  const client::Edit edit{ToSettings(nb::dict(), settings)};
+  Wait([&](const Interrupt& interrupt) { return self.Apply(name, edit, interrupt).status(); });
+}
+
+uint64_t Checkpoint(const Client& self, const std::string& name, const std::string& tag) {
+  uint64_t step = 0;
+  Wait([&](const Interrupt& interrupt) {
+    return Keep(self.Checkpoint(name, tag, interrupt), step);
+  });
+  return step;
+}
+
+void DeleteTag(const Client& self, const std::string& name, const std::string& tag) {
+  Wait([&](const Interrupt& interrupt) { return self.DeleteTag(name, tag, interrupt); });
+}
+
+void Restore(const Client& self, const std::string& name, const std::string& tag) {
+  Wait([&](const Interrupt& interrupt) { return self.Restore(name, tag, interrupt).status(); });
+}
+
+void Import(const Client& self, const std::string& name, const std::string& path,
+            const nb::dict& rules, const std::string& settings, bool overwrite) {
+  const client::ImportOptions options{ToSettings(rules, settings), overwrite};
+  Wait([&](const Interrupt& interrupt) {
+    return client::Import(self, name, path, options, interrupt);
+  });
+}
+
 void Remove(const Client& self, const std::string& name) {
   Wait([&](const Interrupt& interrupt) { return self.Remove(name, interrupt); });
 }
@@ -80,6 +110,11 @@ NB_MODULE(_native, module) {
       .def("open", Open)
       .def("list", List)
       .def("describe", Describe)
+      .def("set", Set)
+      .def("checkpoint", Checkpoint)
+      .def("delete_tag", DeleteTag)
+      .def("restore", Restore)
+      .def("import_file", Import)
       .def("remove", Remove);
   module.def("connect", Connect);
 }

@@ -46,11 +46,14 @@ void Replica::Observe(size_t position, size_t offset, std::span<const std::byte>
   if (offset + piece.size() == watched.size()) observed_[position] = arriving_.value();
 }
 
-std::vector<size_t> Replica::Edited() {
+std::vector<size_t> Replica::Edited(const std::vector<size_t>& also) {
   std::ranges::fill(observed_, std::nullopt);  // Left by a reply that broke off.
   std::vector<size_t> edited;
   for (size_t i = 0; i < watched_.size(); ++i) {
     if (!dormant_[i] && Fingerprint(i) != fingerprints_[i]) edited.push_back(i);
+  }
+  for (const size_t i : also) {
+    if (Fingerprint(i) != fingerprints_.at(i)) edited.push_back(i);
   }
   return edited;
 }

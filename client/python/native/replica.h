@@ -27,8 +27,9 @@ class Replica {
   void Remember(const std::vector<size_t>& positions);
   // Does the work of the next Remember while a reply arrives.
   void Observe(size_t position, size_t offset, std::span<const std::byte> piece);
-  // The tensors, dormant ones aside, whose bytes differ from when they were last remembered.
-  std::vector<size_t> Edited();
+  // The tensors whose bytes differ from when they were last remembered. Of the dormant ones, only
+  // those in `also` are looked at.
+  std::vector<size_t> Edited(const std::vector<size_t>& also);
   std::vector<uint64_t> fingerprints() const { return fingerprints_; }
   void set_fingerprints(const std::vector<uint64_t>& fingerprints);
 

@@ -7,6 +7,7 @@
 
 #include "client/cpp/client.h"
 #include "client/cpp/json.h"
+#include "client/cpp/transfer.h"
 #include "client/python/native/convert.h"
 #include "client/python/native/replica.h"
 #include "proto/wire/status.h"
@@ -19,18 +20,18 @@ using Version = std::optional<uint64_t>;
 using Number = std::optional<double>;
 
 nb::dict Step(SharedSession& self, const nb::dict& arrays, const std::optional<nb::dict>& out,
-              Number weight, Number loss) {
+              Number weight, Number loss, bool skip) {
   nb::list owners;
   const std::vector<Input> gradients = ToInputs(arrays, owners);
   const std::vector<Output> outputs = out ? ToOutputs(*out, owners) : std::vector<Output>();
-  const client::StepOptions options{.loss = loss, .weight = weight};
+  const client::StepOptions options{.loss = loss, .weight = weight, .skip = skip};
   Tensors tensors;
   self.Run(
       [&](Session& session, const Interrupt& interrupt) {
         return out ? session.StepInto(gradients, outputs, options, interrupt)
                    : Keep(session.Step(gradients, options, interrupt), tensors);
       },
-      owners);
+      owners, /*steps=*/true);
   return out ? *out : ToDict(tensors);
 }
 
@@ -94,11 +95,11 @@ std::string Describe(SharedSession& self) {
 // These two return the positions that were filled.
 std::vector<size_t> StepReplica(SharedSession& self, Replica& replica,
                                 const std::vector<uintptr_t>& addresses, nb::handle owners,
-                                const nb::dict& rules, uint64_t version, Number weight,
-                                Number loss) {
+                                const nb::dict& rules, uint64_t version, Number weight, Number loss,
+                                bool skip) {
   const std::vector<Input> gradients = replica.Gradients(addresses);
   client::StepOptions options{
-      .loss = loss, .weight = weight, .based_on = version, .changed_since = version};
+      .loss = loss, .weight = weight, .skip = skip, .based_on = version, .changed_since = version};
   options.observe = std::bind_front(&Replica::Observe, &replica);
   if (rules.size() != 0) options.set = ToSettings(rules);
   std::vector<size_t> filled;
@@ -108,7 +109,7 @@ std::vector<size_t> StepReplica(SharedSession& self, Replica& replica,
         filled = session.filled();
         return status;
       },
-      owners);
+      owners, /*steps=*/true);
   return filled;
 }
 
@@ -122,6 +123,12 @@ std::vector<size_t> PullReplica(SharedSession& self, const Replica& replica, Ver
   return filled;
 }
 
+void ExportTo(SharedSession& self, const std::string& path, bool state) {
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    return client::Export(session, path, {.state = state}, interrupt);
+  });
+}
+
 void Close(SharedSession& self) {
   if (Forked()) return;
   self.Run([](Session& session, const Interrupt&) {
@@ -131,6 +138,13 @@ void Close(SharedSession& self) {
 }
 
 }  // namespace
+
+void SharedSession::ReportMissing(const std::vector<std::string>& missing) const {
+  nb::module_::import_("logging")
+      .attr("getLogger")("gradserve")
+      .attr("warning")("session %r timed out, and went on without workers %s", session_->name(),
+                       missing);
+}
 
 void BindSession(nb::module_& module) {
   const auto any = nb::arg().none();
@@ -142,20 +156,24 @@ void BindSession(nb::module_& module) {
       .def("edited", &Replica::Edited, unlocked)
       .def_prop_rw("fingerprints", &Replica::fingerprints, &Replica::set_fingerprints);
   nb::class_<SharedSession>(module, "Session")
-      .def("step", Step, any, any, any, any)
+      .def("step", Step, any, any, any, any, any)
       .def("pull", Pull, any, any, any)
       .def("state", State)
       .def("edit", Edit, any, any, any, any, any, any)
       .def("set", Set, any, any)
       .def("describe", Describe)
-      .def("step_replica", StepReplica, any, any, any, any, any, any, any)
+      .def("step_replica", StepReplica, any, any, any, any, any, any, any, any)
       .def("pull_replica", PullReplica, any, any)
+      .def("export", ExportTo)
       .def("close", Close)
       .def("abandon", [](SharedSession& self) { self.abandoned = true; })
       .def_prop_ro("created", [](SharedSession& self) { return self.opened().created(); })
 
       .def_prop_ro("version", [](SharedSession& self) { return self.version.load(); })
       .def_prop_ro("global_step", [](SharedSession& self) { return self.step.load(); })
+      .def_prop_ro("worker", [](SharedSession& self) { return self.opened().worker(); })
+      .def_prop_ro("setbacks", [](SharedSession& self) { return self.setbacks.load(); })
+      .def_prop_ro("dropped", [](SharedSession& self) { return self.dropped.load(); })
       .def_prop_ro("diverged", [](SharedSession& self) { return self.diverged.load(); });
 }
 

@@ -10,6 +10,7 @@
 #include "client/cpp/session.h"
 #include "client/python/native/fork.h"
 #include "client/python/native/waiting.h"
+#include "proto/wire/status.h"
 
 namespace gradserve::python {
 
@@ -26,20 +27,22 @@ class SharedSession {
   }
 
   // Runs `call(session, interrupt)` as Wait does, once it is this thread's turn.
-  void Run(const auto& call, nb::handle inputs = nb::none()) {
+  void Run(const auto& call, nb::handle inputs = nb::none(), bool steps = false) {
+    std::vector<std::string> missing;
     Wait(
         [&](const Interrupt& interrupt) -> absl::Status {
-          std::unique_lock turn(mutex_, std::try_to_lock);
-          while (!turn && !turn.try_lock_for(std::chrono::milliseconds(50))) {
-            if (interrupt()) return absl::CancelledError("interrupted");
-          }
+          GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(mutex_, interrupt));
           absl::Status status = call(*session_, interrupt);
           version = session_->version();
           step = session_->step();
           diverged = session_->diverged();
+          if (ReasonOf(status) == v1::REASON_WENT_BACK) ++setbacks;
+          dropped = session_->outcome() == v1::OUTCOME_DROPPED;
+          if (steps) missing = session_->missing();
           return status;
         },
         inputs, &abandoned);
+    if (!missing.empty()) ReportMissing(missing);
   }
 
   // For what never changes after Open.
@@ -50,7 +53,12 @@ class SharedSession {
   std::atomic<uint64_t> step;
   std::atomic<bool> diverged;
 
+  std::atomic<bool> dropped = false;
+  std::atomic<int> setbacks = 0;  // How often the session has gone back.
+
  private:
+  void ReportMissing(const std::vector<std::string>& missing) const;
+
   std::timed_mutex mutex_;
   std::unique_ptr<client::Session> session_;
 };

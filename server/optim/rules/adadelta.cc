@@ -17,7 +17,7 @@ class Adadelta final : public Rule {
 
  private:
   bool Run(const Operands& operands) const override {
-    const auto lr = static_cast<float>(options_.lr());
+    const auto lr = static_cast<float>(operands.rate_factor * options_.lr());
     const auto eps = static_cast<float>(options_.eps());
     const Average average(options_.rho());
     const Decay decay = Decay::Coupled(options_.weight_decay());

@@ -12,8 +12,9 @@ class AdaGrad final : public Rule {
 
  private:
   bool Run(const Operands& operands) const override {
-    const auto lr = static_cast<float>(
-        options_.lr() / (1 + static_cast<double>(operands.step - 1) * options_.lr_decay()));
+    const auto lr =
+        static_cast<float>(operands.rate_factor * options_.lr() /
+                           (1 + static_cast<double>(operands.step - 1) * options_.lr_decay()));
     const SafeRoot root(options_.eps(), options_.eps_in_sqrt());
     return Fuse<0>(operands, Decay::Coupled(options_.weight_decay()), [=](float g, State& state) {
       state[0] += g * g;

@@ -5,20 +5,12 @@
 #include <type_traits>
 
 #include "server/optim/fuse.h"
+#include "server/optim/schedule.h"
 
 namespace gradserve {
 namespace {
 
 enum Slot : size_t { kMean, kSquares, kLargestSquares };
-
-// The last bit of std::pow depends on the processor.
-double Power(double base, uint64_t exponent) {
-  double power = 1;
-  for (; exponent != 0; exponent >>= 1, base *= base) {
-    if ((exponent & 1) != 0) power *= base;
-  }
-  return power;
-}
 
 template <typename Options>
 class Adam final : public Rule {
@@ -39,14 +31,16 @@ class Adam final : public Rule {
   template <size_t... Extra>
   bool RunWith(const Operands& operands) const {
     const uint64_t step = operands.step;
-    const auto rate = static_cast<float>(options_.lr() / (1 - Power(options_.beta1(), step)));
+    const auto rate = static_cast<float>(operands.rate_factor * options_.lr() /
+                                         (1 - Power(options_.beta1(), step)));
     const auto unbias = static_cast<float>(1 / std::sqrt(1 - Power(options_.beta2(), step)));
     const auto eps = static_cast<float>(options_.eps());
     const Average first(options_.beta1());
     const Average second(options_.beta2());
-    const Decay decay = std::is_same_v<Options, v1::AdamW>
-                            ? Decay::Decoupled(options_.lr(), options_.weight_decay())
-                            : Decay::Coupled(options_.weight_decay());
+    const Decay decay =
+        std::is_same_v<Options, v1::AdamW>
+            ? Decay::Decoupled(operands.rate_factor * options_.lr(), options_.weight_decay())
+            : Decay::Coupled(options_.weight_decay());
     return Fuse<kMean, kSquares, Extra...>(operands, decay, [=](float g, State& state) {
       state[kMean] = first.Mean(state[kMean], g);
       float squares = state[kSquares] = second.Squares(state[kSquares], g);

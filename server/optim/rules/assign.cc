@@ -12,7 +12,9 @@ class Assign final : public Rule {
 
  private:
   bool Run(const Operands& operands) const override {
-    return Fuse<>(operands, Decay{.kept = 0}, [](float value, State&) { return -value; });
+    Operands unscaled = operands;  // Clipping is for gradients.
+    unscaled.gradient_scale = std::copysign(1.0F, operands.gradient_scale);
+    return Fuse<>(unscaled, Decay{.kept = 0}, [](float value, State&) { return -value; });
   }
 };
 

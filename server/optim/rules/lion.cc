@@ -12,10 +12,11 @@ class Lion final : public Rule {
 
  private:
   bool Run(const Operands& operands) const override {
-    const auto lr = static_cast<float>(options_.lr());
+    const auto lr = static_cast<float>(operands.rate_factor * options_.lr());
     const Average for_update(options_.beta1());
     const Average for_memory(options_.beta2());
-    const Decay decay = Decay::Decoupled(options_.lr(), options_.weight_decay());
+    const Decay decay =
+        Decay::Decoupled(operands.rate_factor * options_.lr(), options_.weight_decay());
     return Fuse<0>(operands, decay, [=](float g, State& state) {
       const float direction = for_update.Mean(state[0], g);
       state[0] = for_memory.Mean(state[0], g);

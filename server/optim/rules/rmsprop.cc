@@ -31,7 +31,7 @@ class RmsProp final : public Rule {
 
   template <size_t... Extra>
   bool RunWith(const Operands& operands) const {
-    const auto lr = static_cast<float>(options_.lr());
+    const auto lr = static_cast<float>(operands.rate_factor * options_.lr());
     const auto momentum = static_cast<float>(options_.momentum());
     const Average average(options_.rho());
     const SafeRoot root(options_.eps(), options_.eps_in_sqrt());

@@ -23,7 +23,7 @@ class Sgd final : public Rule {
   }
 
   bool Run(const Operands& operands) const override {
-    const auto lr = static_cast<float>(options_.lr());
+    const auto lr = static_cast<float>(operands.rate_factor * options_.lr());
     const Decay decay = Decay::Coupled(options_.weight_decay());
     if (options_.momentum() == 0) {
       return Fuse<>(operands, decay, [=](float g, State&) { return lr * g; });

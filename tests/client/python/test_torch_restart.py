@@ -190,7 +190,7 @@ def test_with_no_mode_a_second_worker_may_read_but_not_push(client):
     train(first, one, range(2))
     two.pull()
     assert_same(second, first)
-    with pytest.raises(gs.InUseError, match=r"give all of them a mode: .*Async"):
+    with pytest.raises(gs.InUseError, match=r"give all of them a mode: Sync, Stale or Async"):
         train(second, two, range(1))
     one.close()
     train(second, two, range(1))

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "proto/wire/options.h"
+#include "server/optim/reduce.h"
 #include "tests/server/optim/reference.h"
 #include "tests/support/optimizers.h"
 
@@ -228,6 +229,18 @@ TEST(Rule, ADivergingParameterSaturatesAndIsReported) {
   Subject subject(Parse<v1::Optimizer>("sgd { lr: 1e6 }"), {0, 0, 0});
   EXPECT_FALSE(subject.Step({kMaxMagnitude, -kMaxMagnitude, 1}));
   EXPECT_EQ(subject.w, (Floats{-kMaxMagnitude, kMaxMagnitude, -1e6}));
+}
+
+TEST(Reduce, TheNormHasTheSameBitsOnEveryIsa) {
+  std::mt19937 random(1);
+  for (size_t count = 0; count < 200; ++count) {
+    const Floats values = Gaussian(count, random);
+    double expected = 0;
+    for (const double value : values) expected += value * value;
+    EXPECT_NEAR(SumOfSquares(values), expected, 1e-11);
+    for (const Isa isa : SupportedIsas())
+      EXPECT_EQ(SumOfSquares(values, isa), SumOfSquares(values));
+  }
 }
 
 TEST(Rule, RefusesOptionsOutOfRange) {

@@ -32,6 +32,8 @@ class EagerReplier final : public Replier {
     done.set_value(std::move(reply_));
   }
 
+  void Fail(const absl::Status& cause) override { ADD_FAILURE() << cause; }
+
   std::promise<Reply> done;
 
  private:
@@ -107,7 +109,8 @@ class RegistryTest : public testing::Test {
 
   MemoryBudget memory_;
   ThreadPool pool_{3};
-  Registry registry_{{memory_, pool_}, std::chrono::seconds(600)};
+  Registry registry_{{memory_, pool_, nullptr, std::chrono::seconds(600)},
+                     std::chrono::seconds(600)};
 };
 
 TEST_F(RegistryTest, SmallStepsSumExactlyAndRepliesShowOneVersion) { ExpectExactSum(100, 200); }

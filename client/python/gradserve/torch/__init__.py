@@ -1,5 +1,6 @@
 """PyTorch through a gradserve server."""
 
+from gradserve.torch.local_steps import LocalSteps
 from gradserve.torch.optimizer import RemoteOptimizer
 
-__all__ = ["RemoteOptimizer"]
+__all__ = ["LocalSteps", "RemoteOptimizer"]

@@ -19,7 +19,8 @@ def model_slots(model: torch.nn.Module, elsewhere: Container[int]) -> dict[int, 
     """The tensors of the model's state_dict by `id`, except for those in `elsewhere`."""
     names: dict[int, list[str]] = {}
     for name, value in model.state_dict(keep_vars=True).items():
-        names.setdefault(id(value), []).append(name)
+        # A session stays the same with and without torch.compile.
+        names.setdefault(id(value), []).append(name.replace("_orig_mod.", ""))
     slots = {
         id(parameter): _parameter_slot(names[id(parameter)], parameter)
         for parameter in model.parameters()

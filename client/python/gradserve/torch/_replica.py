@@ -20,7 +20,7 @@ class Replica:
     def __init__(self, slots: list[Slot]) -> None:
         self.slots: list[Slot] = []
         self.native = _native.Replica()
-        self._counters: dict[int, int] = {}
+        self._turn = 0
         self._echoes: dict[int, bytes] = {}
         self.extend(slots)
 
@@ -34,31 +34,65 @@ class Replica:
         self.agree(added)
         return added
 
-    def edited(self) -> list[int]:
+    def release(self, slots: set[Slot]) -> None:
+        """Leaves these tensors to another optimizer."""
+        pairs = zip(self.slots, self.native.fingerprints, strict=True)
+        kept = [(slot, fingerprint) for slot, fingerprint in pairs if slot not in slots]
+        self.slots = [slot for slot, _ in kept]
+        self._bind([])
+        self.native.fingerprints = [fingerprint for _, fingerprint in kept]
+
+    def edited(self, thorough: bool = False) -> list[int]:
         """The tensors that have changed here. Call it first: it notices any that have moved."""
-        tensors = [owner[key] for owner, key in self._keys]
-        addresses = [tensor is not None and tensor.data_ptr() for tensor in tensors]
-        if addresses != self._addresses:
-            pairs = zip(self.slots, addresses, self._addresses, strict=True)
-            self._bind([slot for slot, now, before in pairs if now != before])
-        if woken := [s for _, s, t in self._dormant if t.requires_grad and s.group != KEPT]:
-            self._bind(woken)
-        edited = [i for i, _, tensor in self._dormant if tensor._version != self._counters.get(i)]
+        moved = [
+            slot
+            for slot, owner, key, bound in self._bindings
+            if (tensor := owner[key]) is None or not tensor.is_set_to(bound)
+        ]
+        moved += [s for _, s, t in self._dormant if t.requires_grad and s.group != KEPT]
+        if moved:
+            self._bind(moved)
+        due = []
+        if self._dormant:
+            self._turn = (self._turn + 1) % len(self._dormant)
+            due = [
+                i
+                for turn, (i, slot, tensor) in enumerate(self._dormant)
+                if thorough or moved or turn == self._turn or tensor._version != slot.counter
+            ]
         if self._copied:
             for i, slot in self._copied:
-                if not slot.dormant or i in edited:
+                if not slot.dormant or i in due:
                     slot.fetch()
             self._synchronize()
-        return edited + self.native.edited()
+        edited = self.native.edited(due)
+        for i in due:
+            self.slots[i].counter = self.slots[i].tensor._version
+        if due and (lively := [self.slots[i] for i in edited if self.slots[i].dormant]):
+            # Such as a teacher model's average. Its other tensors will have changed too.
+            for slot in lively:
+                slot.lively = True
+            self._bind(lively)
+            return self.edited(thorough=True)
+        return edited
 
-    def gradients(self, buffers: list[int]) -> tuple[list[int], object]:
+    def gradients(
+        self, buffers: list[int], instead: dict[Slot, torch.Tensor] | None
+    ) -> tuple[list[int], object]:
         """The address of what to push for each tensor, and what keeps that memory alive."""
-        gradients = [None if tensor is None else tensor.grad for tensor in self._trained]
+        if instead is None:
+            gradients = [None if tensor is None else tensor.grad for tensor in self._trained]
+        else:
+            gradients = [instead.get(slot) for slot in self.slots]
         addresses = [
             0
             if g is None
             else g.data_ptr()
-            if g.dtype is float32 and g.is_cpu and g.layout is torch.strided and g.is_contiguous()
+            if g.dtype is float32
+            and g.is_cpu
+            and g.layout is torch.strided
+            and g.is_contiguous()
+            and g.numel() == slot.size
             else slot.stage(g)
             for slot, g in zip(self.slots, gradients, strict=True)
         ]
@@ -95,9 +129,6 @@ class Replica:
     def agree(self, positions: Sequence[int]) -> None:
         """Notes that the server has these tensors as they are now."""
         self.native.remember(positions)
-        if self._dormant:
-            agreed = set(positions)
-            self._counters |= {i: tensor._version for i, _, tensor in self._dormant if i in agreed}
 
     def _bind(self, changed: list[Slot]) -> None:
         for slot in changed:
@@ -110,8 +141,7 @@ class Replica:
         self.native.fingerprints = fingerprints
 
         numbered = list(enumerate(self.slots))
-        self._keys = [(slot.owner, slot.key) for slot in self.slots]
-        self._addresses = [slot.tensor.data_ptr() for slot in self.slots]
+        self._bindings = [(slot, slot.owner, slot.key, slot.bound) for slot in self.slots]
         self._trained = [None if slot.group == KEPT else slot.tensor for slot in self.slots]
         self._dormant = [(i, slot, slot.tensor) for i, slot in numbered if slot.dormant]
         self._copied = [(i, slot) for i, slot in numbered if slot.host is not slot.local]

@@ -57,3 +57,12 @@ def accumulators_of(rule: Rule) -> list[str]:
     }.get(name, ["exp_avg", "exp_avg_sq"])
     optional = {"momentum": "momentum_buffer", "centered": "grad_avg", "amsgrad": "max_exp_avg_sq"}
     return always + [state for option, state in optional.items() if options.get(option)]
+
+
+def set_option(group: ParamGroup, name: str, value: float) -> None:
+    """Sets the group's key for an option as the server names it."""
+    if name in ("beta1", "beta2"):
+        first, second = group["betas"]
+        group["betas"] = (value, second) if name == "beta1" else (first, value)
+    else:
+        group["alpha" if name == "rho" and "alpha" in group else name] = value

@@ -1,10 +1,11 @@
 """One of a model's tensors, and the host memory through which it travels."""
 
 from collections.abc import Mapping
+from typing import SupportsFloat
 
 import torch
 
-from gradserve._arrays import Upload
+from gradserve._arrays import Upload, as_number
 from gradserve.errors import UnsupportedError
 
 # The server's group for tensors that the optimizer does not train.
@@ -17,6 +18,12 @@ _LAYOUTS = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def as_loss(loss: SupportsFloat | None) -> float | None:
+    if loss is None:
+        return None
+    return as_number("loss", loss.detach() if isinstance(loss, torch.Tensor) else loss)
 
 
 class Slot:
@@ -37,9 +44,12 @@ class Slot:
         self.name, *self.aliases = names
         self.is_buffer = is_buffer
         self.group = KEPT
+        self.lively = False  # Frozen, but known to be edited through `.data`.
         self.wire = self.host = torch.empty(0)
         self.staging: torch.Tensor | None = None
         self.shape = _real(self.tensor).shape
+        self.size = self.shape.numel()
+        self.counter = self.tensor._version
 
     @property
     def tensor(self) -> torch.Tensor:
@@ -53,9 +63,11 @@ class Slot:
         tensor = self.tensor
         self._check(tensor)
         master = self.wire if self.wire is not self.host else None
-        self.local = self.host = _real(tensor.detach())
-        # The server never updates these, so the cheap test for edits is enough.
-        self.dormant = not self.is_buffer and (self.group == KEPT or not tensor.requires_grad)
+        self.bound = tensor.detach()
+        self.local = self.host = _real(self.bound)
+        # The server never updates these, and they may be huge, so they are checked only in turn.
+        frozen = not self.is_buffer and (self.group == KEPT or not tensor.requires_grad)
+        self.dormant = frozen and not self.lively
         dense = any(self.local.is_contiguous(memory_format=layout) for layout in _LAYOUTS)
         if not (self.local.is_cpu and dense):
             self.host = self._host_memory(self.local.dtype).copy_(self.local)
@@ -75,6 +87,8 @@ class Slot:
         """As `fetch`, for a gradient. Returns its address in host memory."""
         if gradient.layout != torch.strided:
             raise UnsupportedError(f"the gradient of {self.name!r} is sparse; expected a dense one")
+        if gradient.shape != self.shape:
+            raise UnsupportedError(f"the gradient of {self.name!r} has shape {[*gradient.shape]}")
         if self.staging is None:
             self.staging = self._host_memory(torch.float32)
         return self.staging.copy_(gradient.detach(), non_blocking=gradient.is_cuda).data_ptr()

@@ -4,12 +4,14 @@ import enum
 import logging
 from collections.abc import Sequence
 
+import torch
+
 from gradserve._arrays import Upload
-from gradserve.errors import Error, MovedOnError, UnavailableError, UnsupportedError
+from gradserve.errors import Error, MovedOnError, UnavailableError, UnsupportedError, WentBackError
 from gradserve.optimizers import Rule
 from gradserve.session import Session
 from gradserve.torch._replica import Replica
-from gradserve.torch._slot import Slot
+from gradserve.torch._slot import KEPT, Slot
 
 _log = logging.getLogger("gradserve")
 
@@ -18,7 +20,7 @@ class Edits(enum.Enum):
     """What the weights that are edited before the next step are taken for."""
 
     UNKNOWN = enum.auto()
-    CURRENT = enum.auto()  # Part of a checkpoint that the session has taken.
+    CURRENT = enum.auto()  # The script's own work, or part of a checkpoint that the session took.
     OUTDATED = enum.auto()  # Part of a checkpoint that the session is past.
 
 
@@ -27,6 +29,7 @@ class Worker:
 
     Attributes:
         version, global_step: Those of the values in the model.
+        setbacks: How many times the model has followed the session back.
     """
 
     def __init__(self, session: Session, replica: Replica, alone: bool) -> None:
@@ -36,38 +39,103 @@ class Worker:
         self.global_step = session.global_step
         self.edits = Edits.CURRENT if session.created else Edits.UNKNOWN
         self.has_pushed = False
+        self.setbacks = 0
         self._alone = alone
         self._torn = False  # A reply broke off, and left the model between two versions.
-        self._diverged = False
+        self._set_aside: dict[Slot, torch.Tensor] = {}
+        self._warnings: set[str] = set()
 
     def pull(self) -> None:
         self.replica.edited()
         self._torn = True
-        self._receive(self.session._native.pull_replica(self.replica.native, None))
-
-    def push(self, rules: dict[str, Rule], weight: float | None, loss: float | None) -> bool:
-        """Returns False if the gradients were dropped, because they were for the wrong weights."""
-        if self._torn:
-            self.pull()
-        buffers = edited = self.replica.edited()
-        if edited:
-            weights = [i for i in edited if not self.replica.slots[i].is_buffer]
-            if weights and not self._settle(weights):
-                return False
-            buffers = [i for i in edited if self.replica.slots[i].is_buffer]
-        addresses, owners = self.replica.gradients(buffers)
-        self._torn = True
+        native = self.session._native
         try:
-            filled = self.session._native.step_replica(
-                self.replica.native, addresses, owners, rules, self.version, weight, loss
+            self._receive(native.pull_replica(self.replica.native, None))
+        except WentBackError:
+            self._receive(native.pull_replica(self.replica.native, None))
+        if self.setbacks != native.setbacks:
+            self.setbacks = native.setbacks
+            _log.warning(
+                "session %r has gone back to step %d, after a restore or a crash; so has the model",
+                self.session.name,
+                self.global_step,
             )
-        except Error as error:
-            self._torn = isinstance(error, UnavailableError)
-            raise
+
+    def join(self) -> None:
+        self.set_aside(range(len(self.replica.slots)))
+        level = logging.WARNING if self.global_step > 0 else logging.INFO
+        _log.log(level, "joined session %r at step %d", self.session.name, self.global_step)
+
+    def set_aside(self, positions: Sequence[int]) -> None:
+        """Pulls, but keeps these tensors' values until the next push.
+
+        They may be from a checkpoint whose optimizer state has yet to be loaded.
+        """
+        slots = [self.replica.slots[i] for i in positions]
+        self._set_aside |= {slot: slot.local.to("cpu", copy=True) for slot in slots}
+        self.pull()
+
+    def bring_back(self) -> None:
+        """Puts the values that were set aside back in the model, except over newer edits."""
+        edited = {self.replica.slots[i] for i in self.replica.edited(thorough=True)}
+        for slot, values in self._set_aside.items():
+            if slot not in edited:
+                slot.local.copy_(values)
+
+    def reconcile(self, locally_trained: bool = False) -> list[int] | None:
+        """Deals with edits. Returns the buffers to push, or None if the gradients no longer fit."""
+        if self._torn or self.setbacks != self.session._native.setbacks:
+            self.pull()
+            return None
+        edited = self.replica.edited()
+        if not edited:
+            return edited
+        slots = self.replica.slots
+        weights = [
+            i
+            for i in edited
+            if not slots[i].is_buffer and (slots[i].group == KEPT or not locally_trained)
+        ]
+        if weights and not self._settle(weights):
+            return None
+        return [i for i in edited if slots[i].is_buffer]
+
+    def push(
+        self,
+        rules: dict[str, Rule],
+        weight: float | None,
+        loss: float | None,
+        *,
+        changes: dict[Slot, torch.Tensor] | None = None,
+        skip: bool = False,
+    ) -> bool:
+        """Pushes the parameters' gradients, or else `changes`. Returns whether they were applied."""
+        native = self.session._native
+        try:
+            buffers = self.reconcile(locally_trained=changes is not None)
+            if buffers is None:
+                return False
+            addresses, owners = self.replica.gradients(
+                [] if skip else buffers, {} if skip else changes
+            )
+            self._torn = True
+            try:
+                filled = native.step_replica(
+                    self.replica.native, addresses, owners, rules, self.version, weight, loss, skip
+                )
+            except Error as error:
+                self._torn = isinstance(error, UnavailableError)
+                raise
+        except WentBackError:
+            self.pull()
+            return False
         self._receive(filled)
         self.has_pushed = True
         self.edits = Edits.UNKNOWN
-        return True
+        self._set_aside.clear()
+        if native.dropped:
+            self._warn_once("session %r dropped a gradient that came too late for step %d")
+        return not (skip or native.dropped)
 
     def upload(
         self,
@@ -83,6 +151,18 @@ class Worker:
         self.replica.agree(positions)
         if step is not None:
             self.global_step = step
+
+    def overwrite(self) -> None:
+        self.replica.edited(thorough=True)
+        self.upload(range(len(self.replica.slots)), if_version=None)
+        self.pull()
+
+    def upload_last_edits(self) -> None:
+        """For a worker that is leaving, and so has no next step to do it."""
+        if self._alone and self.has_pushed and not self._torn and self.edits is not Edits.OUTDATED:
+            edited = self.replica.edited(thorough=True)
+            if any(not self.replica.slots[i].is_buffer for i in edited):
+                self.upload(edited, self.version)
 
     def add(self, slots: list[Slot], rules: dict[str, Rule]) -> None:
         """Adds slots to the session or moves them to their group, and takes its values."""
@@ -101,9 +181,13 @@ class Worker:
         self.replica.received(positions)
         native = self.session._native
         self.version, self.global_step, self._torn = native.version, native.global_step, False
-        if native.diverged and not self._diverged:
-            self._diverged = True
-            _log.warning("session %r has diverged by step %d", self.session.name, self.global_step)
+        if native.diverged:
+            self._warn_once("session %r has diverged by step %d")
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            _log.warning(message, self.session.name, self.global_step)
 
     def _settle(self, weights: list[int]) -> bool:
         """Uploads, discards or refuses edited weights. Returns whether the gradients still fit."""
@@ -128,18 +212,17 @@ class Worker:
         return True
 
     def _discard(self, weights: list[int]) -> bool:
-        slots = self.replica.slots
-        before = [slots[i].local.clone() for i in weights]
-        self.pull()
-        changed = [
-            i for i, old in zip(weights, before, strict=True) if not old.equal(slots[i].local)
-        ]
+        self.set_aside(weights)
+        # Resume code runs once, so an edit that comes again is part of the training.
+        self.edits = Edits.CURRENT
+        slots = [self.replica.slots[i] for i in weights]
+        changed = [slot for slot in slots if not self._set_aside[slot].equal(slot.local.cpu())]
         if changed:
             _log.warning(
                 "%r was edited after wrapping, but session %r is already at step %d: keeping the "
                 "session's weights, and dropping this gradient. optimizer.upload() would overwrite "
                 "them",
-                slots[changed[0]].name,
+                changed[0].name,
                 self.session.name,
                 self.global_step,
             )

@@ -1,29 +1,28 @@
 """A torch optimizer whose steps run on a server."""
 
 import copy
-import json
 import logging
 import secrets
-import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, SupportsFloat
 
 import torch
 
+from gradserve import controls
 from gradserve._arrays import Upload, as_count, as_number
-from gradserve.client import Client, IfExists, connect
-from gradserve.errors import InvalidArgumentError, MismatchError, MovedOnError, UnsupportedError
-from gradserve.modes import Mode, Solo, mode_to_json
+from gradserve.client import Client, IfExists
+from gradserve.errors import InvalidArgumentError, MovedOnError, UnsupportedError
+from gradserve.modes import Mode, Stale, Sync
 from gradserve.optimizers import Rule
 from gradserve.session import Session
-from gradserve.torch import _naming, _rules, _state
-from gradserve.torch._replica import Replica
-from gradserve.torch._schedule import Follower, Schedule
-from gradserve.torch._slot import KEPT, Slot
-from gradserve.torch._worker import Edits, Worker
+from gradserve.torch import _rules, _state
+from gradserve.torch._follower import Follower
+from gradserve.torch._options import Options
+from gradserve.torch._slot import as_loss
+from gradserve.torch._tensors import Tensors
+from gradserve.torch._worker import Edits
 
 _log = logging.getLogger("gradserve")
-_open_optimizers: "weakref.WeakSet[RemoteOptimizer]" = weakref.WeakSet()
 
 
 class RemoteOptimizer(torch.optim.Optimizer):
@@ -38,7 +37,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
         model: Names the tensors by their `state_dict` keys, and keeps buffers and untrained
             parameters on the server too. Without it, a restart loses BatchNorm's statistics.
         mode: How several workers are combined. Without one, only one worker may push.
-        if_exists: As in `Client.open`.
+        if_exists, durability, clip_norm, schedule: As in `Client.open`.
     """
 
     def __init__(
@@ -50,6 +49,9 @@ class RemoteOptimizer(torch.optim.Optimizer):
         model: torch.nn.Module | None = None,
         mode: Mode | None = None,
         if_exists: IfExists = "join",
+        durability: controls.Durability | None = None,
+        clip_norm: float | None = None,
+        schedule: controls.Schedule | None = None,
     ) -> None:
         _rules.check_supported(optimizer)
         super().__init__(optimizer.param_groups, optimizer.defaults)
@@ -57,28 +59,33 @@ class RemoteOptimizer(torch.optim.Optimizer):
         self.param_groups = optimizer.param_groups
         vars(self).update({k: v for k, v in vars(optimizer).items() if k.endswith("_hooks")})
         vars(optimizer)["_opt_called"] = True  # Or a scheduler warns that it never steps.
+        # Otherwise GradScaler does not call step() on overflow, and the other workers would wait.
+        self._step_supports_amp_scaling = isinstance(mode, Sync | Stale)
         self._wrapped = optimizer
         self._token = secrets.token_hex(8)
 
-        trained = {id(p) for group in self.param_groups for p in group["params"]}
-        elsewhere = {id(p) for o in _open_optimizers for g in o.param_groups for p in g["params"]}
-        self._known = {} if model is None else _naming.model_slots(model, elsewhere - trained)
-        self._groups = [self._assign(index) for index in range(len(self.param_groups))]
-        replica = Replica(list(self._known.values()))
-
+        tensors = self._tensors = Tensors(address, name, model, self.param_groups)
+        self._groups = [tensors.assign(g, i, str(i)) for i, g in enumerate(self.param_groups)]
         states = [[optimizer.state.get(p, {}) for p in g["params"]] for g in self.param_groups]
         step = _state.counted_steps(state for group in states for state in group)
-        self._schedule = Schedule(optimizer, position=step)
+        self._options = Options(optimizer, position=step)
+        rules = self._options.rules()
         stepped = any(_state.steps_of(state) for group in states for state in group)
-        load = self._uploads(self._schedule.rules(), states) if stepped else []
-        client = address if isinstance(address, Client) else connect(address)
-        mode = Solo() if mode is None else mode
-        self.session: Session = self._open(client, name, replica, mode, if_exists, load, step)
-        self._worker = Worker(self.session, replica, alone=mode == Solo())
+        load = self._uploads(rules, states) if stepped else []
+        self._worker = tensors.open(
+            rules, mode, if_exists, load=load, step=step,
+            scheduled=_rules.SCHEDULED if self._options.has_scheduler or load else (),
+            durability=durability, clip_norm=clip_norm, schedule=schedule,
+        )  # fmt: skip
+        self.session: Session = self._worker.session
+        self._compared_at: int | None = 0  # The setback after which the options were last compared.
         if not self.session.created:
-            self._join(load, step)
+            self._worker.join()
+            self._compared_at = None
+            self._options.joined_late = self.global_step > 0
+            if load:
+                self._resume(load, rules, step)
         optimizer.state.clear()
-        _open_optimizers.add(self)
 
     @property
     def global_step(self) -> int:
@@ -105,14 +112,15 @@ class RemoteOptimizer(torch.optim.Optimizer):
                 result = closure()
         if [len(group["params"]) for group in self.param_groups] != [*map(len, self._groups)]:
             raise UnsupportedError("param_groups was edited; use add_param_group to add tensors")
-        worker, schedule = self._worker, self._schedule
-        if not worker.has_pushed and not self.session.created:
-            schedule.join(self.session.info().groups)
-        changes = schedule.changes(worker.global_step)
-        if loss is not None:
-            loss = as_number("loss", loss.detach() if isinstance(loss, torch.Tensor) else loss)
-        if worker.push(changes, None if weight is None else as_number("weight", weight), loss):
-            schedule.pushed(changes)
+        worker, options = self._worker, self._options
+        if self._compared_at != worker.setbacks:
+            options.compare(self.session.info().groups)
+            self._compared_at = worker.setbacks
+        changes = options.changes(worker.global_step)
+        skip = self._step_supports_amp_scaling and not self._unscale()
+        weight = None if weight is None else as_number("weight", weight)
+        applied = worker.push(changes, weight, as_loss(loss), skip=skip)
+        options.stepped(changes if applied else {})
         return result
 
     def follow(self, scheduler: Any, *, every: int = 1) -> None:
@@ -121,12 +129,11 @@ class RemoteOptimizer(torch.optim.Optimizer):
         Call it right after making the scheduler. The script may go on stepping the scheduler, or
         not. For one that is meant to step once an epoch, `every` is the steps in an epoch.
         """
-        scheduler = getattr(scheduler, "scheduler", scheduler)  # Accelerate wraps it.
-        groups = getattr(getattr(scheduler, "optimizer", None), "param_groups", None)
-        if groups is not self.param_groups or as_count("every", every) == 0:
-            raise InvalidArgumentError("expected a scheduler of this optimizer, and every >= 1")
-        self._schedule.follower = Follower(scheduler, every)
-        self._schedule.follower.move_to(self.global_step)
+        if self._options.follower is not None:
+            raise InvalidArgumentError("it follows a scheduler already; use a ChainedScheduler")
+        follower = Follower(scheduler, self.param_groups, as_count("every", every))
+        follower.move_to(self.global_step, loaded=True)
+        self._options.follower = follower
 
     def pull(self) -> None:
         """Writes the session's present weights into the model, over any edits."""
@@ -134,42 +141,52 @@ class RemoteOptimizer(torch.optim.Optimizer):
 
     def upload(self) -> None:
         """Overwrites the session's weights with the model's, whatever steps that undoes."""
-        self._worker.replica.edited()
-        self._worker.upload(range(len(self._worker.replica.slots)), if_version=None)
-        self._worker.pull()
+        self._worker.overwrite()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Extends the session. If it has the group already, the model takes its weights."""
-        super().add_param_group(param_group)
         if not hasattr(self, "_worker"):  # The base class is still setting up.
+            super().add_param_group(param_group)
             return
-        index = len(self._groups)
+        self._options.catch_up(self.global_step)
+        super().add_param_group(param_group)
+        name, held = str(len(self._groups)), self.session.info().groups
         try:
-            rule = _rules.rule_of(self._wrapped, param_group)
-            slots = self._assign(index)
-            is_new = str(index) not in self.session.info().groups
-            self._worker.add(slots, {str(index): rule} if is_new else {})
+            rules = {name: _rules.rule_of(self._wrapped, param_group)}
+            if name in held:
+                self._tensors.client._open(self.session.name, rules, (), "", reader=True)
+            slots = self._tensors.assign(param_group, len(self._groups), name)
+            self._worker.add(slots, {} if name in held else rules)
         except BaseException:
             self.param_groups.pop()
             raise
         self._groups.append(slots)
-        self._schedule.accept(only=str(index))
+        self._options.add(name, held)
 
     def state_dict(self) -> dict[str, Any]:
         """The session's state, in the form that the plain optimizer saves and loads."""
         held = self.session.state([slot.name for slots in self._groups for slot in slots])
-        for slots, (rule, _) in zip(self._groups, self._schedule.rules().values(), strict=True):
+        for slots, (rule, _) in zip(self._groups, self._options.rules().values(), strict=True):
             for slot in slots:
                 if state := _state.to_torch(slot.tensor, rule, held[slot.name]):
                     self.state[slot.tensor] = state
         try:
-            mark = {"step": self.session.global_step, "by": self._token}
-            return super().state_dict() | {"gradserve": mark}
+            # A checkpoint is as old as the weights that are saved beside it.
+            return super().state_dict() | {
+                "gradserve": {"step": self.global_step, "by": self._token}
+            }
         finally:
             self.state.clear()
 
-    def load_state_dict(self, state_dict: dict[str, Any], *, force: bool = False) -> None:
-        """Uploads saved state, unless it is older than the session's and `force` is not set."""
+    def load_state_dict(
+        self, state_dict: dict[str, Any], *, force: bool = False, step: int | None = None
+    ) -> None:
+        """Uploads saved state, unless it is older than the session's.
+
+        Args:
+            force: Upload it even so, and rewind the session.
+            step: When it was saved. Only the plain torch.optim.SGD's state does not say.
+        """
         state_dict = state_dict.copy()
         for before in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = before(self, state_dict) or state_dict
@@ -178,32 +195,37 @@ class RemoteOptimizer(torch.optim.Optimizer):
         rules = {str(i): _rules.rule_of(self._wrapped, group) for i, group in enumerate(groups)}
         load = self._uploads(rules, states)
         mark = state_dict.get("gradserve", {})
-        step = mark.get("step", _state.counted_steps(state_dict["state"].values()))
+        saved_at = mark.get("step", _state.counted_steps(state_dict["state"].values()))
+        step = saved_at if step is None else as_count("step", step)
         # Accelerate loads what it has just saved. That says nothing of the weights or the schedule.
         echo = mark.get("by") == self._token and not self._worker.has_pushed and not force
         self._resume(load, {} if echo else rules, step, force=force, echo=echo)
         for group, loaded in zip(self.param_groups, groups, strict=True):
             group.update(loaded)
         if not echo:
-            self._schedule.accept()
-            self._schedule.position = step
+            self._options.loaded(step)
         for after in self._optimizer_load_state_dict_post_hooks.values():
             after(self)
 
     def close(self) -> None:
-        """Leaves the session, which stays on the server. The end of the process does the same."""
-        _open_optimizers.discard(self)
-        self.session.close()
+        """Uploads any edits since the last step, and leaves. The session stays on the server."""
+        try:
+            self._worker.upload_last_edits()
+        finally:
+            self._tensors.close()
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise UnsupportedError("a RemoteOptimizer cannot be pickled or copied; save state_dict()")
 
-    def _assign(self, index: int) -> list[Slot]:
-        slots = _naming.group_slots(self.param_groups[index], index, self._known)
-        for slot in slots:
-            slot.group = str(index)
-            self._known[id(slot.tensor)] = slot
-        return slots
+    def _unscale(self) -> bool:
+        """Does GradScaler's part, with what it has left on this object. False on overflow."""
+        if vars(self).get("found_inf"):
+            return False
+        if (scale := vars(self).get("grad_scale")) is not None:
+            for slot in (slot for slots in self._groups for slot in slots):
+                if slot.tensor.grad is not None:
+                    slot.tensor.grad.detach().div_(scale)
+        return True
 
     def _uploads(self, rules: dict[str, Rule], states: list[list[_state.State]]) -> list[Upload]:
         return [
@@ -213,64 +235,23 @@ class RemoteOptimizer(torch.optim.Optimizer):
             for upload in _state.to_uploads(slot, rule, state)
         ]
 
-    def _open(
-        self,
-        client: Client,
-        name: str,
-        replica: Replica,
-        mode: Mode,
-        if_exists: IfExists,
-        load: list[Upload],
-        step: int,
-    ) -> Session:
-        rules = self._schedule.rules()
-        if any(slot.group == KEPT for slot in replica.slots):
-            rules[KEPT] = "assign", {}
-        tensors = [slot.upload() for slot in replica.slots]
-        scheduled = _rules.SCHEDULED if self._schedule.has_scheduler or load else ()
-
-        def attempt(mode: Mode) -> Session:
-            return client._open(
-                name, rules, tensors, mode=mode, if_exists=if_exists, load=load, step=step,
-                scheduled=scheduled,
-            )  # fmt: skip
-
-        try:
-            return attempt(mode)
-        except MismatchError:
-            if mode == Solo() or client.info(name).mode != Solo():
-                raise
-        # A session that began with no mode takes the first one that a worker chooses.
-        session = attempt(Solo())
-        session._native.edit({}, json.dumps({"mode": mode_to_json(mode)}), (), (), None, None)
-        return session
-
-    def _join(self, load: list[Upload], step: int) -> None:
-        worker = self._worker
-        if load:
-            everything = range(len(worker.replica.slots))
-            self._resume(load, self._schedule.rules(), step, weights=everything)
-        else:
-            worker.pull()
-        level = logging.WARNING if self.global_step > 0 else logging.INFO
-        _log.log(level, "joined session %r at step %d", self.session.name, self.global_step)
-
     def _resume(
         self,
         load: list[Upload],
         rules: dict[str, Rule],
         step: int,
         *,
-        weights: range | None = None,
         force: bool = False,
         echo: bool = False,
     ) -> None:
         """Uploads the state of a checkpoint, with the weights that came from it, if it is new."""
         worker, info = self._worker, self.session.info()
         if force or step >= info.step:
-            edited = [] if echo else worker.replica.edited()
+            if force or step > info.step or (info.step == 0 and not echo):
+                worker.bring_back()
+            edited = [] if echo else worker.replica.edited(thorough=True)
             try:
-                worker.upload(weights or edited, None if force else info.version, load, rules, step)
+                worker.upload(edited, None if force else info.version, load, rules, step)
             except MovedOnError:
                 pass
             else:
@@ -278,11 +259,11 @@ class RemoteOptimizer(torch.optim.Optimizer):
                 return
         if not echo:
             worker.edits = Edits.OUTDATED
-            worker.pull()
+            worker.set_aside(worker.replica.edited(thorough=True))
         _log.warning(
-            "session %r is at step %d, so the state that was saved at %s is not loaded, and nor "
-            "are its weights; load_state_dict(state, force=True) would rewind the session",
+            "session %r is at step %d, so the state from step %s is not loaded, and nor are its "
+            "weights; load_state_dict(state, force=True) would rewind the session",
             self.session.name,
             max(info.step, self.global_step),
-            f"step {step}" if step else "an unknown or earlier step",
+            step or "0, or from torch.optim.SGD, which saves no count,",
         )

@@ -1,0 +1,95 @@
+"""Which of a model's tensors one optimizer keeps on the server, and the session that holds them."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gradserve._arrays import Upload
+from gradserve.client import Client, IfExists, connect
+from gradserve.controls import controls_to_json
+from gradserve.errors import MismatchError
+from gradserve.modes import Mode, Solo
+from gradserve.optimizers import Rule
+from gradserve.session import Session
+from gradserve.torch import _naming
+from gradserve.torch._replica import Replica
+from gradserve.torch._rules import ParamGroup
+from gradserve.torch._slot import KEPT, Slot
+from gradserve.torch._worker import Worker
+
+_open: "weakref.WeakSet[Tensors]" = weakref.WeakSet()
+
+
+class Tensors:
+    """Call `assign` for each parameter group, and then `open`."""
+
+    def __init__(
+        self,
+        address: str | Client,
+        name: str,
+        model: torch.nn.Module | None,
+        groups: list[ParamGroup],
+    ) -> None:
+        self.client = address if isinstance(address, Client) else connect(address)
+        self._name = name
+        trained = {id(parameter) for group in groups for parameter in group["params"]}
+        elsewhere: set[int] = set()
+        for other in list(_open):
+            theirs = {key for key, slot in other._slots.items() if slot.group != KEPT}
+            if (other.client.address, other._name) != (self.client.address, name):
+                elsewhere |= theirs - trained
+                other.worker.replica.release(
+                    {other._slots[key] for key in trained & other._slots.keys() - theirs}
+                )
+            elif theirs & trained:  # The same model, wrapped again.
+                other.close()
+        self._slots = {} if model is None else _naming.model_slots(model, elsewhere)
+
+    def assign(self, group: ParamGroup, index: int, to: str) -> list[Slot]:
+        slots = _naming.group_slots(group, index, self._slots)
+        for slot in slots:
+            slot.group = to
+            self._slots[id(slot.tensor)] = slot
+        return slots
+
+    def open(
+        self,
+        rules: dict[str, Rule],
+        mode: Mode | None,
+        if_exists: IfExists,
+        *,
+        load: Sequence[Upload] = (),
+        step: int = 0,
+        scheduled: Sequence[str] = (),
+        **controls: Any,
+    ) -> Worker:
+        replica = Replica(list(self._slots.values()))
+        if any(slot.group == KEPT for slot in replica.slots):
+            rules = rules | {KEPT: ("assign", {})}
+        tensors = [slot.upload() for slot in replica.slots]
+
+        def attempt(mode: Mode) -> Session:
+            return self.client._open(
+                self._name, rules, tensors, controls_to_json(mode, **controls), if_exists,
+                load=load, step=step, scheduled=scheduled,
+            )  # fmt: skip
+
+        mode = Solo() if mode is None else mode
+        try:
+            session = attempt(mode)
+        except MismatchError:
+            if mode == Solo() or self.client.info(self._name).mode != Solo():
+                raise
+            # A session that began with no mode takes the first one that a worker chooses.
+            self.client._open(self._name, rules, tensors, "", reader=True, scheduled=scheduled)
+            self.client._native.set(self._name, controls_to_json(mode))
+            session = attempt(mode)
+        self.worker = Worker(session, replica, alone=mode == Solo())
+        _open.add(self)
+        return self.worker
+
+    def close(self) -> None:
+        _open.discard(self)
+        self.worker.session.close()

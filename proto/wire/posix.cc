@@ -1,0 +1,66 @@
+#include "proto/wire/posix.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <system_error>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+
+namespace gradserve {
+
+absl::Status FileError(const char* verb, const std::string& path, int number) {
+  const bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
+  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+          absl::StrCat(full ? "the disk is full: " : "", "cannot ", verb, " ", Quote(path), ": ",
+                       std::generic_category().message(number))};
+}
+
+absl::StatusOr<Descriptor> Descriptor::Open(const std::string& path, int flags, mode_t mode) {
+  const int number = open(path.c_str(), flags | O_CLOEXEC, mode);
+  if (number < 0) return FileError("open", path);
+  return Descriptor(number, path);
+}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+absl::StatusOr<uint64_t> Descriptor::Size() const {
+  struct stat status {};
+  if (fstat(number_, &status) != 0) return FileError("measure", path_);
+  return status.st_size;
+}
+
+absl::Status Descriptor::Write(uint64_t offset,
+                               std::span<const std::span<const std::byte>> parts) const {
+  absl::InlinedVector<iovec, 8> vectors;
+  for (const std::span<const std::byte> part : parts) {
+    if (!part.empty()) vectors.push_back({const_cast<std::byte*>(part.data()), part.size()});
+  }
+  for (std::span<iovec> rest(vectors); !rest.empty();) {
+    const ssize_t count = pwritev(number_, rest.data(), std::min<int>(rest.size(), IOV_MAX),
+                                  static_cast<off_t>(offset));
+    if (count < 0) return FileError("write", path_);
+    offset += count;
+    size_t left = count;
+    for (; !rest.empty() && left >= rest[0].iov_len; rest = rest.subspan(1))
+      left -= rest[0].iov_len;
+    if (left != 0) rest[0] = {static_cast<char*>(rest[0].iov_base) + left, rest[0].iov_len - left};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SyncDirectory(const std::string& directory) {
+  GS_ASSIGN_OR_RETURN(const Descriptor opened, Descriptor::Open(directory, O_RDONLY | O_DIRECTORY));
+  return fsync(*opened) == 0 ? absl::OkStatus() : FileError("sync", directory);
+}
+
+}  // namespace gradserve

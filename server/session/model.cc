@@ -1,0 +1,162 @@
+#include "server/session/model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+#include "server/optim/reduce.h"
+#include "server/optim/schedule.h"
+#include "server/session/controls.h"
+#include "server/session/validate.h"
+
+namespace gradserve {
+namespace {
+
+// As torch.nn.utils.clip_grad_norm_. The order of the sum depends on the request alone.
+float ClipScale(double clip_norm, const DenseChange& change, const DenseState& state,
+                const Payload& payload) {
+  double squares = 0;
+  for (const auto& [id, source] : change.gradients) {
+    const DenseTensor& tensor = state.tensors()[id];
+    if (!state.RuleOf(tensor).takes_gradients()) continue;
+    ForEachPart({source, tensor.range.count},
+                [&](Range part) { squares += SumOfSquares(payload.View(part)); });
+  }
+  return static_cast<float>(std::min(1.0, clip_norm / (std::sqrt(squares) + 1e-6)));
+}
+
+}  // namespace
+
+Model::~Model() { memory_.AddState(-static_cast<ptrdiff_t>(state_.bytes())); }
+
+absl::StatusOr<Model::Prepared> Model::Prepare(const storage::Record& record,
+                                               const Payload& payload) const {
+  if (record.has_step()) return PrepareStep(record.step(), payload);
+  if (record.has_edit()) return PrepareEdit(record.edit(), payload);
+  return Prepared();
+}
+
+absl::StatusOr<DenseChange> Model::CheckStep(const v1::StepRequest& step, const Payload& payload,
+                                             std::optional<Groups>& groups) const {
+  if (step.has_set()) {
+    if (HasControls(step.set())) {
+      return absl::InvalidArgumentError("a step can set only optimizers' options; use Edit");
+    }
+    GS_ASSIGN_OR_RETURN(groups, groups_.With(step.set(), /*may_add=*/false));
+  }
+  return ValidateStep(step, payload, state_);
+}
+
+absl::StatusOr<Model::Prepared> Model::PrepareStep(const v1::StepRequest& step,
+                                                   const Payload& payload) const {
+  Prepared prepared;
+  GS_ASSIGN_OR_RETURN(DenseChange change, CheckStep(step, payload, prepared.groups));
+  change.rate_factor = RateFactor(controls_.schedule(), step_);
+  if (controls_.clip_norm() != 0) {
+    change.gradient_scale = ClipScale(controls_.clip_norm(), change, state_, payload);
+  }
+  GS_RETURN_IF_ERROR(Reserve(std::move(change), prepared));
+  return prepared;
+}
+
+absl::StatusOr<Model::Prepared> Model::PrepareEdit(const v1::EditRequest& edit,
+                                                   const Payload& payload) const {
+  Prepared prepared;
+  GS_ASSIGN_OR_RETURN(prepared.controls, MergeControls(controls_, edit.set()));
+  GS_ASSIGN_OR_RETURN(prepared.groups, groups_.With(edit.set(), /*may_add=*/true));
+  GS_ASSIGN_OR_RETURN(DenseChange change, ValidateEdit(edit, payload, state_, *prepared.groups));
+  GS_RETURN_IF_ERROR(Reserve(std::move(change), prepared));
+  return prepared;
+}
+
+absl::Status Model::Reserve(DenseChange change, Prepared& prepared) const {
+  if (prepared.groups) change.rules = prepared.groups->rules();
+  size_t added = 0;
+  for (const DenseTensor& tensor : change.added) added += tensor.range.count * sizeof(float);
+  // Planning takes time in proportion to the size, so turn an absurd one away first.
+  GS_RETURN_IF_ERROR(memory_.CouldFit(added));
+  const DensePlan& plan = prepared.plan = state_.Plan(std::move(change));
+  if (plan.growth_bytes != 0) {
+    // A session needs room for one gradient to take a step, and for a round's sum beside it.
+    const bool sums = (prepared.controls ? *prepared.controls : controls_).mode().has_sync();
+    const size_t gradient = added + state_.parameter_count() * sizeof(float);
+    GS_RETURN_IF_ERROR(memory_.CouldFit(plan.growth_bytes + gradient * (sums ? 2 : 1)));
+  }
+  const size_t bytes = plan.growth_bytes + plan.copy_bytes;
+  std::optional<Reservation> memory = memory_.TryReserve(bytes);
+  if (!memory) return absl::AbortedError(NoRoomError(bytes).message());
+  prepared.memory = *std::move(memory);
+  return absl::OkStatus();
+}
+
+DenseUpdate Model::Apply(const storage::Record& record, Prepared prepared, const Payload& payload) {
+  history_.Advance(record.new_epoch());
+  if (record.has_join()) workers_.Join(record.join());
+  if (record.has_forget()) workers_.all().erase(record.forget());
+  if (Worker* leaver = record.has_leave() ? workers_.Find(record.leave()) : nullptr) {
+    leaver->member = false;
+  }
+  for (const v1::Identity& identity : record.contributors()) {
+    if (Worker* worker = workers_.Find(identity.worker())) {
+      worker->sequence = identity.sequence();
+      if (record.has_step()) ++worker->clock;
+    }
+  }
+  if (record.has_step()) CountStep(record);
+  if (record.has_edit()) CountEdit(record, prepared);
+  return Write(std::move(prepared), payload);
+}
+
+void Model::CountStep(const storage::Record& record) {
+  stepped_at_ = ++version_;
+  ++step_;
+  workers_.PassFirstRound();
+  if (record.step().has_loss()) loss_ = record.step().loss();
+  last_pusher_ = record.contributors().empty() ? "" : record.contributors(0).worker();
+}
+
+void Model::CountEdit(const storage::Record& record, const Prepared& prepared) {
+  const v1::EditRequest& edit = record.edit();
+  if (!prepared.plan.change.loads.empty()) ++version_;
+  if (edit.has_step()) step_ = edit.step();
+  if (std::ranges::any_of(edit.load(), [](const auto& t) { return t.accumulator().empty(); })) {
+    diverged_ = false;
+  }
+  if (prepared.controls->mode().kind_case() != mode().kind_case()) {
+    workers_.Restart(record.contributors().empty() ? "" : record.contributors(0).worker());
+  }
+}
+
+DenseUpdate Model::Write(Prepared prepared, const Payload& payload) {
+  if (prepared.groups) groups_ = *std::move(prepared.groups);
+  if (prepared.controls) controls_ = *std::move(prepared.controls);
+  memory_.AddState(static_cast<ptrdiff_t>(prepared.plan.growth_bytes));
+  return state_.Apply(std::move(prepared.plan), payload, std::move(prepared.memory), version_);
+}
+
+absl::Status Model::CheckJoinable(const v1::OpenRequest& open) const {
+  std::vector<std::string> differences;
+  GS_ASSIGN_OR_RETURN(const Groups given, Groups().With(open.settings(), /*may_add=*/true));
+  groups_.Compare(given, open.scheduled(), differences);
+  CompareControls(open.settings(), controls_, first_controls_, differences);
+
+  std::vector<bool> listed(state_.tensors().size());
+  for (const v1::Tensor& tensor : open.tensors()) {
+    if (const std::optional<uint32_t> id = state_.Find(tensor.name())) {
+      listed[*id] = true;
+      CompareTensor(tensor, state_.tensors()[*id], groups_, /*may_move=*/false, differences);
+    } else {
+      differences.push_back("tensor " + Quote(tensor.name()) + " is not in the session");
+    }
+  }
+  // A script that restarts has not yet reached the point where it added the later tensors.
+  for (size_t id = 0; id < first_tensor_count_ && !open.tensors().empty(); ++id) {
+    if (listed[id]) continue;
+    differences.push_back("the session also has tensor " + Quote(state_.tensors()[id].name));
+  }
+  return differences.empty() ? absl::OkStatus()
+                             : Annotate(MismatchError(differences), "cannot join");
+}
+
+}  // namespace gradserve

@@ -1,0 +1,133 @@
+// How a Model comes to be, and how it is described and saved.
+#include "proto/wire/random_id.h"
+#include "proto/wire/status.h"
+#include "server/session/model.h"
+#include "server/session/selection.h"
+#include "server/session/validate.h"
+
+namespace gradserve {
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::OpenRequest& open,
+                                                     const Payload& payload, MemoryBudget& memory) {
+  std::unique_ptr<Model> model(new Model(open.session(), memory));
+  v1::EditRequest edit;
+  *edit.mutable_set() = open.settings();
+  GS_ASSIGN_OR_RETURN(Prepared first, model->PrepareEdit(edit, {}));
+  model->Write(std::move(first), {});
+  model->first_controls_ = model->controls_;
+
+  *edit.mutable_set() = open.set();
+  *edit.mutable_add() = open.tensors();
+  *edit.mutable_load() = open.load();
+  edit.set_step(open.step());
+  GS_ASSIGN_OR_RETURN(Prepared filled, model->PrepareEdit(edit, payload));
+  model->Write(std::move(filled), payload);
+  model->step_ = open.step();
+  model->first_tensor_count_ = open.tensors_size();
+  model->incarnation_ = RandomId();
+  model->history_.Advance(RandomId());
+  model->creator_ = open.worker();
+  if (open.role() != v1::ROLE_READER) {
+    GS_ASSIGN_OR_RETURN(const auto join, model->workers_.PlanJoin(open.worker()));
+    model->workers_.Join(join);
+  }
+  return model;
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(CheckpointReader& reader, MemoryBudget& memory) {
+  const storage::Image& image = reader.image();
+  v1::OpenRequest open;
+  open.set_session(image.name());
+  open.set_role(v1::ROLE_READER);
+  *open.mutable_settings() = image.first_settings();
+  *open.mutable_set() = image.settings();
+  *open.mutable_tensors() = image.tensors();
+  for (v1::Tensor& tensor : *open.mutable_tensors()) tensor.set_zeros(true);
+  if (image.changed_at_size() != image.tensors_size()) {
+    return absl::DataLossError("the checkpoint's description is inconsistent");
+  }
+  GS_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Create(open, {}, memory));
+  GS_RETURN_IF_ERROR(reader.ReadData(model->state_.ShareAll()));
+
+  for (int id = 0; id < image.changed_at_size(); ++id) {
+    model->state_.SetChangedAt(id, image.changed_at(id));
+  }
+  model->incarnation_ = image.incarnation();
+  model->history_.Load(image);
+  model->version_ = image.version();
+  model->step_ = image.step();
+  model->stepped_at_ = image.stepped_at();
+  model->diverged_ = image.diverged();
+  if (image.has_loss()) model->loss_ = image.loss();
+  model->creator_ = image.creator();
+  model->last_pusher_ = image.last_pusher();
+  model->first_tensor_count_ = image.first_tensor_count();
+  model->workers_.Load(image);
+  return model;
+}
+
+void Model::Supersede(const Model* present) {
+  version_ = stepped_at_ = std::max(version_, present != nullptr ? present->version_ : 0) + 1;
+  for (uint32_t id = 0; id < state_.tensors().size(); ++id) state_.SetChangedAt(id, version_);
+  if (present != nullptr && present->incarnation_ == incarnation_) workers_ = present->workers_;
+  history_ = {};
+  history_.Advance(RandomId());
+}
+
+Checkpoint Model::Save() const {
+  Checkpoint checkpoint{.data = state_.ShareAll()};
+  storage::Image& image = checkpoint.image;
+  image.set_name(name_);
+  image.set_incarnation(incarnation_);
+  history_.Save(image);
+  image.set_version(version_);
+  image.set_step(step_);
+  image.set_stepped_at(stepped_at_);
+  image.set_diverged(diverged_);
+  if (loss_) image.set_loss(*loss_);
+  *image.mutable_settings() = Settings();
+  *image.mutable_first_settings() = Settings(/*first=*/true);
+  for (uint32_t id = 0; id < state_.tensors().size(); ++id) {
+    DescribeTensor(id, state_, groups_, *image.add_tensors());
+    image.add_changed_at(state_.tensors()[id].changed_at);
+  }
+  image.set_first_tensor_count(first_tensor_count_);
+  workers_.Save(image);
+  image.set_creator(creator_);
+  image.set_last_pusher(last_pusher_);
+  return checkpoint;
+}
+
+v1::Settings Model::Settings(bool first) const {
+  v1::Settings settings = first ? first_controls_ : controls_;
+  groups_.Describe(settings, first);
+  return settings;
+}
+
+void Model::Describe(v1::SessionInfo& info, bool brief) const {
+  info.set_name(name_);
+  info.set_incarnation(incarnation_);
+  *info.mutable_epoch() = history_.now();
+  info.set_version(version_);
+  info.set_step(step_);
+  *info.mutable_settings() = Settings();
+  info.set_tensor_count(state_.tensors().size());
+  info.set_parameter_count(state_.parameter_count());
+  info.set_connected_workers(workers_.CountConnected());
+  info.set_bytes(state_.bytes());
+  info.set_diverged(diverged_);
+  if (loss_) info.set_loss(*loss_);
+  if (brief) return;
+  for (uint32_t id = 0; id < state_.tensors().size(); ++id) {
+    DescribeTensor(id, state_, groups_, *info.add_tensors());
+  }
+  for (const auto& [id, worker] : workers_.all()) {
+    v1::WorkerInfo& described = *info.add_workers();
+    described.set_id(id);
+    described.set_connected(worker.connection != kNoConnection);
+    described.set_sequence(worker.sequence);
+    described.set_staleness(worker.staleness);
+  }
+}
+
+}  // namespace gradserve

@@ -1,0 +1,77 @@
+// Decides what becomes of each push, and holds back the replies that must wait for other workers.
+// Not thread-safe. It has no clock: it is told the time.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/session/ledger.h"
+#include "server/session/round_sum.h"
+
+namespace gradserve {
+
+class Pacer {
+ public:
+  explicit Pacer(Ledger& ledger)
+      : ledger_(ledger), model_(ledger.model()), sum_(ledger.resources().memory) {}
+  void Start(Clock::time_point now);
+
+  // Replies, now or later, unless it fails. `worker` is null for a push with no identity.
+  absl::Status Push(Call& call, Worker* worker, Clock::time_point now);
+  // Nobody is to wait for the gradient of this push, which was refused or skipped.
+  void Excuse(const v1::StepRequest& step, Clock::time_point now);
+
+  // Makes a worker a member again, if the mode has members.
+  absl::Status Rejoin(const std::string& id);
+  void Leave(const std::string& id);
+
+  // Ends the leases and the waits that are due. Call it after every event, and again by the time
+  // that it returns.
+  std::optional<Clock::time_point> Advance(Clock::time_point now);
+
+  // Refuses every waiting push. None of an open round's gradients will be applied.
+  void Dismiss(const absl::Status& error);
+
+  bool idle() const { return waiting_.empty() && sum_.pushes() == 0; }
+  bool Awaits(const std::string& id, const Worker& worker) const;
+  uint64_t dropped() const { return dropped_; }
+
+ private:
+  using Wake = std::optional<Clock::time_point>;
+
+  absl::Status PushAlone(Call& call, Worker* worker, Waiter waiter);
+  absl::Status PushToRound(Call& call, Waiter waiter);
+  bool IsLate(const v1::StepRequest& step) const {
+    return step.has_based_on() && step.based_on() < model_.stepped_at();
+  }
+  void Arrive(const std::string& id, Clock::time_point now);
+
+  Wake ExpireLeases(Clock::time_point now);
+  Wake AdvanceRound(Clock::time_point now);
+  Wake AdvanceStale(Clock::time_point now);
+  // False if it must be tried again shortly.
+  bool CloseRound(Clock::time_point now);
+  // Stops waiting for the members that hold up the round, or a worker at `behind_clock`.
+  void DropHung(std::optional<uint64_t> behind_clock);
+  void Release(std::span<Waiter> waiters, DenseUpdate update, Clock::time_point now);
+  void ResetRound();
+
+  Ledger& ledger_;
+  Model& model_;
+  std::map<std::string, Waiter> waiting_;
+  std::vector<std::string> missing_;  // To be named in the next replies.
+  std::set<std::string> outdated_;    // Back after an absence, with a gradient from before it.
+  uint64_t dropped_ = 0;
+
+  RoundSum sum_;
+  std::set<std::string> arrived_;
+  Clock::time_point round_began_;
+  Clock::time_point first_arrival_;
+  std::optional<Clock::time_point> quorum_reached_;
+};
+
+}  // namespace gradserve

@@ -1,0 +1,43 @@
+// One file that holds one version of a session.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/state/block.h"
+#include "server/storage/file_system.h"
+#include "server/storage/format.pb.h"
+#include "server/storage/header.h"
+
+namespace gradserve {
+
+struct Checkpoint {
+  storage::Image image;
+  std::vector<Segment> data;
+};
+
+// Fills `directory/scratch`, which may hold an older file to reuse, and renames it to `name` once
+// it is on disk. Lets go of each block as it is written. Gives up if `cancelled` becomes true.
+absl::Status SaveCheckpoint(FileSystem& files, const std::string& directory,
+                            const std::string& scratch, const std::string& name,
+                            Checkpoint checkpoint, const std::atomic<bool>* cancelled = nullptr);
+
+class CheckpointReader {
+ public:
+  // Reads and checks the image.
+  static absl::StatusOr<CheckpointReader> Open(FileSystem& files, const std::string& path);
+
+  storage::Image& image() { return image_; }
+  // Fills segments that nobody else holds yet. On failure their contents are arbitrary.
+  absl::Status ReadData(const std::vector<Segment>& into) const;
+
+ private:
+  std::string path_;
+  std::shared_ptr<File> file_;
+  HeaderFields fields_{};
+  storage::Image image_;
+};
+
+}  // namespace gradserve
