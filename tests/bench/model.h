@@ -30,11 +30,11 @@ struct Model {
     }
   }
 
-  std::unique_ptr<client::Session> Open(
-      const std::string& address, v1::Durability durability = v1::DURABILITY_CHECKPOINT) const {
+  std::unique_ptr<client::Session> Open(const std::string& address,
+                                        const std::string& settings = kUnlogged,
+                                        const std::string& name = "bench") const {
     client::OpenOptions options{Parse<v1::Settings>(settings), gradients};
     options.settings.mutable_optimizer()->mutable_adam();
-
     return client::Client::Connect(address)->Open(name, options).value();
   }
 

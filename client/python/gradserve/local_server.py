@@ -27,7 +27,7 @@ class LocalServer:
     def __init__(
         self, data_dir: str | os.PathLike[str] | None = None, *, max_memory: int | str | None = None
     ) -> None:
-        """Sessions are kept in `data_dir`, or else end with the server. `max_memory` is like "8G"."""
+        """Sessions are kept in `data_dir`, or end with the server. `max_memory` is like "8G"."""
         flags = ["--listen=127.0.0.1:0", "--log-level=warn", f"--parent={os.getpid()}"]
         flags.append("--in-memory" if data_dir is None else f"--data-dir={os.fspath(data_dir)}")
         if max_memory is not None:

@@ -194,7 +194,7 @@ class Session:
         self._native.edit({}, "", (), group_tensors(params, {})[1], None, version)
 
     def checkpoint(self, tag: str = "") -> int:
-        """Saves the session now, and returns the step. With a tag it is kept for `Client.restore`."""
+        """Saves the session now, and returns the step. A tag keeps it for `Client.restore`."""
         self._background.wait()
         return self._client.checkpoint(self.name, as_name("the tag", tag))
 

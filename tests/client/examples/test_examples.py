@@ -1,9 +1,14 @@
+import contextlib
 import os
+import random
 import re
+import signal
 import sys
 
 import pytest
-from support.processes import ROOT, python, run
+from support.processes import ROOT, python, run, wait_until
+
+import gradserve as gs
 
 EXAMPLES = ROOT / "client/examples"
 
@@ -16,6 +21,48 @@ def test_the_cnn_carries_on_after_it_is_killed(server):
     second = run(sys.executable, *command)
     assert re.search(r"joined session 'fashion-cnn' at step 1\d\d", second.stderr), second.stderr
     assert float(re.search(r"test accuracy ([\d.]+)%", second.stdout)[1]) > 86
+
+
+def torchrun(workers, script, *arguments):
+    launcher = (sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={workers}")
+    loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+    result = run(*launcher, *loopback, EXAMPLES / script, *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.slow
+def test_torchrun_starts_workers_that_end_on_the_same_model(server):
+    output = torchrun(2, "data_parallel.py", "--server", server.address, "--steps=50")
+    first, second = re.findall(r"test accuracy ([\d.]+)%", output)
+    assert first == second and float(first) > 70
+
+
+@pytest.mark.slow
+def test_data_parallel_training_outlasts_a_killed_and_a_frozen_worker(start_server):
+    server = start_server("--lease=3")
+    client = gs.connect(server.address)
+    command = (EXAMPLES / "data_parallel.py", "--server", server.address, "--workers=4")
+    with contextlib.ExitStack() as stack:
+        alone = os.environ | {"OMP_NUM_THREADS": "1"}
+        workers = [stack.enter_context(python(*command, env=alone)) for _ in range(4)]
+        assert workers[0].stdout.readline().startswith("step   50")
+        workers[2].send_signal(signal.SIGSTOP)
+        wait_until(lambda: client.info("data-parallel").awaited)
+        workers[3].kill()
+        for worker in workers[:2]:
+            assert float(re.search(r"test accuracy ([\d.]+)%", worker.stdout.read())[1]) > 86
+    assert client.info("data-parallel").step == 600
+
+
+@pytest.mark.slow
+def test_the_transformer_learns_more_than_the_frequencies_of_bytes(server, tmp_path):
+    words = random.Random(0).choices(["gradient ", "server ", "worker ", "round "], k=2000)
+    (tmp_path / "text").write_text("".join(words))
+    arguments = (tmp_path / "text", "--server", server.address, "--rounds=8", "--every=10")
+    output = torchrun(2, "char_transformer.py", *arguments)
+    first, second = re.findall(r"held-out loss ([\d.]+)", output)
+    assert first == second and float(first) < 1.5  # Frequencies alone give 2.4.
 
 
 def test_the_stock_worker_needs_only_the_proto_files(server):

@@ -246,3 +246,22 @@ def test_two_optimizers_may_share_a_model(client):
 def test_it_cannot_be_copied(client):
     with pytest.raises(gs.UnsupportedError, match="state_dict"):
         copy.deepcopy(wrap(client, make_model()))
+
+
+def test_after_a_restore_the_model_and_its_scheduler_go_back_too(client, caplog):
+    def start(optimizer):
+        return lr_scheduler.ExponentialLR(optimizer, 0.8)
+
+    model, expected = make_model(), make_model()
+    remote = wrap(client, model)
+    remote.follow(start(remote))
+    train(model, remote, range(3))
+    remote.session.checkpoint("good")
+    train(model, remote, range(90, 95))
+    client.restore("demo", "good")
+    train(model, remote, [99])
+    assert remote.global_step == 3 and "gone back to step 3" in caplog.text
+    train(model, remote, range(3, 6))
+    plain = sgd(expected)
+    train(expected, plain, range(6), start(plain))
+    assert_same(model, expected)

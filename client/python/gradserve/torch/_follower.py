@@ -61,8 +61,8 @@ class Follower:
         position, state, groups = self._last if self._last[0] <= target else self._first
         if position > target or (loaded and their_position > target + 1):
             raise Error(
-                f"the scheduler is at {max(position, their_position)}, past the session's {target}. "
-                "Call follow() before loading the scheduler's state; and since torch.optim.SGD "
+                f"the scheduler is at {max(position, their_position)}, past the session's "
+                f"{target}. Call follow() before loading its state; and since torch.optim.SGD "
                 "saves no step count, give one with optimizer.load_state_dict(state, step=...)"
             )
         # Most schedulers compute each rate from the one before, so they cannot skip or go back.
@@ -80,7 +80,7 @@ class Follower:
         if not loaded and not all(map(math.isclose, theirs, expected)):
             raise UnsupportedError(
                 "something other than the followed scheduler has changed the learning rate, which "
-                "a restart could not repeat; put it all in one scheduler, such as a ChainedScheduler"
+                "a restart could not repeat; put it all in one, such as a ChainedScheduler"
             )
 
     def remember(self) -> None:

@@ -47,7 +47,7 @@ class Options:
         self._just_loaded = True
 
     def compare(self, session: dict[str, Rule], names: list[str] | None = None) -> None:
-        """Call before a step, when any scheduler has been made, if the session has run without us."""
+        """If the session has run without us, call this just before a step: after any scheduler."""
         self._seen = None
         for name, (_, present) in self.rules().items():
             if names is not None and name not in names:

@@ -25,6 +25,9 @@ _open: "weakref.WeakSet[Tensors]" = weakref.WeakSet()
 class Tensors:
     """Call `assign` for each parameter group, and then `open`."""
 
+    _slots: dict[int, Slot]
+    worker: Worker
+
     def __init__(
         self,
         address: str | Client,

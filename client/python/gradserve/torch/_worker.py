@@ -109,7 +109,7 @@ class Worker:
         changes: dict[Slot, torch.Tensor] | None = None,
         skip: bool = False,
     ) -> bool:
-        """Pushes the parameters' gradients, or else `changes`. Returns whether they were applied."""
+        """Pushes the gradients, or else `changes`. Returns whether they were applied."""
         native = self.session._native
         try:
             buffers = self.reconcile(locally_trained=changes is not None)

@@ -28,6 +28,8 @@ class LocalSteps(torch.optim.Optimizer):
     The other arguments are as in `RemoteOptimizer`.
     """
 
+    _start: dict[Slot, torch.Tensor]
+
     def __init__(
         self,
         model: torch.nn.Module,
@@ -129,7 +131,7 @@ class LocalSteps(torch.optim.Optimizer):
 
     def _start_interval(self) -> None:
         self._steps, self._weight = 0, 0.0
-        self._start: dict[Slot, torch.Tensor] = {}
+        self._start = {}
 
     def _push(self, loss: float | None) -> None:
         changes = {
