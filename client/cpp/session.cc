@@ -112,7 +112,6 @@ absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrup
   v1::Selection& selection = PreparePull(options, request);
   for (const std::string& name : options.names) selection.add_names(name);
   selection.set_accumulators(options.accumulators);
-
   return Fetch(request, selection, interrupt);
 }
 

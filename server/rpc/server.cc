@@ -1,10 +1,12 @@
 #include "server/rpc/server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 
 #include <algorithm>
+#include <future>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -19,6 +21,7 @@ namespace gradserve {
 namespace {
 
 constexpr std::chrono::seconds kStopGrace{5};
+constexpr std::chrono::milliseconds kLastReplies{200};
 
 }  // namespace
 
@@ -83,7 +86,16 @@ bool Server::Stop() {
   health_->Stop();
   registry_.Suspend();
   for (const auto& host : hosts_) host->Drain();
-  server_->Shutdown(std::chrono::system_clock::now() + kStopGrace);
+  auto shutdown = std::async(std::launch::async, [this] {
+    server_->Shutdown(std::chrono::system_clock::now() + kStopGrace);
+  });
+  for (const auto& host : hosts_) host->AwaitClosed();
+  registry_.AwaitIdle();
+  // gRPC would now wait for each client to answer a ping, which one that is computing does not.
+  if (shutdown.wait_for(kLastReplies) != std::future_status::ready) {
+    grpc_server_cancel_all_calls(server_->c_server());
+  }
+  shutdown.wait();
   for (const auto& host : hosts_) host->Stop();
   return registry_.Flush();
 }

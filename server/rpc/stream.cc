@@ -103,7 +103,6 @@ void Stream::Submit(absl::Status fault) {
   call_.fault = std::move(fault);
   call_.connection = connection_;
   call_.replier = shared_from_this();
-
   backend_.registry.Submit(std::exchange(call_, {}));
   Read();  // After the reply is on its way, if the call was light.
 }

@@ -25,11 +25,6 @@ void StreamHost::Drain() {
   });
 }
 
-void StreamHost::Stop() {
-  all_closed_.get_future().wait();
-  loop_.Stop();
-}
-
 void StreamHost::Accept() {
   accepting_ =
       std::make_shared<Stream>(backend_, loop_, [this](Stream* stream) { OnClosed(stream); });

@@ -21,8 +21,10 @@ class StreamHost {
   void Start();
   // From now on, ends each stream once it is between requests.
   void Drain();
-  // Call once the server has shut down. Waits for the streams to close.
-  void Stop();
+  // Call while the server shuts down.
+  void AwaitClosed() { all_closed_.get_future().wait(); }
+  // Call once it has.
+  void Stop() { loop_.Stop(); }
 
  private:
   void Accept();

@@ -61,7 +61,6 @@ struct Call {
   Payload payload;
   // Why the payload did not arrive whole. The call is then refused.
   absl::Status fault;
-
   size_t max_reply_bytes = std::numeric_limits<size_t>::max();
   ConnectionId connection = kNoConnection;
   std::shared_ptr<Replier> replier;

@@ -109,7 +109,6 @@ absl::Status Session::Step(Call& call, Clock::time_point now) {
   absl::Status status =
       call.fault.ok() ? pacer_.Push(call, worker, now) : LocateFault(call, model().state());
   const bool will_return = absl::IsAborted(status) || absl::IsUnavailable(status);
-
   if (!status.ok() && !will_return) pacer_.Excuse(step, now);
   return status;
 }

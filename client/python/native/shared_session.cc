@@ -168,7 +168,6 @@ void BindSession(nb::module_& module) {
       .def("close", Close)
       .def("abandon", [](SharedSession& self) { self.abandoned = true; })
       .def_prop_ro("created", [](SharedSession& self) { return self.opened().created(); })
-
       .def_prop_ro("version", [](SharedSession& self) { return self.version.load(); })
       .def_prop_ro("global_step", [](SharedSession& self) { return self.step.load(); })
       .def_prop_ro("worker", [](SharedSession& self) { return self.opened().worker(); })

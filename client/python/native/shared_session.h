@@ -52,7 +52,6 @@ class SharedSession {
   std::atomic<uint64_t> version;
   std::atomic<uint64_t> step;
   std::atomic<bool> diverged;
-
   std::atomic<bool> dropped = false;
   std::atomic<int> setbacks = 0;  // How often the session has gone back.
 

@@ -8,13 +8,22 @@ from support.processes import BIN, run, snippets
 CREATE = ("create", "demo", "--tensor", "w=784x10", "--tensor", "b=10", "--optimizer", "Adam")
 
 
-def test_the_commands_in_the_docs_run(server):
+def run_snippet(page, server, **options):
     environment = {"PATH": f"{BIN}:{os.environ['PATH']}", "GRADSERVE_SERVER": server.address}
-    script = snippets("docs/command-line.md", "sh")[0]
-    result = run("bash", "-ec", script, env=os.environ | environment)
+    return run("bash", "-ec", snippets(page, "sh")[0], env=os.environ | environment, **options)
+
+
+def test_the_commands_in_the_docs_run(server):
+    result = run_snippet("docs/command-line.md", server)
     assert result.returncode == 0, result.stderr
     assert snippets("docs/command-line.md", "text")[0] in result.stdout
     assert json.loads(server.cli("ls", "--json").stdout)["sessions"] == []
+
+
+def test_the_commands_for_tags_and_files_in_the_docs_run(server, tmp_path):
+    result = run_snippet("docs/durability.md", server, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "copy" in server.cli("ls").stdout
 
 
 def test_create_and_set_reach_the_session(server, stock):
