@@ -86,7 +86,9 @@ class Server:
 def python(*arguments, **options):
     """Runs Python in the background, with its output in a pipe, until the block ends."""
     options = {"stdout": subprocess.PIPE, "stdin": subprocess.PIPE, "text": True} | options
-    with subprocess.Popen([sys.executable, "-u", *map(str, arguments)], **options) as process:
+    # A shell's background jobs ignore Ctrl-C, and pass that on.
+    command = ["env", "--default-signal=INT", sys.executable, "-u", *map(str, arguments)]
+    with subprocess.Popen(command, **options) as process:
         try:
             yield process
         finally:
