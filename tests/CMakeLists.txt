@@ -11,8 +11,11 @@ function(add_suite name)
 endfunction()
 
 add_suite(core_test GLOB server/*.cc support/fake_disk.cc LIBRARIES gradserve_core)
-target_compile_definitions(core_test PRIVATE
-                           GRADSERVE_SCHEDULES=$<IF:$<BOOL:${GRADSERVE_SANITIZE}>,500,10000>)
+if(GRADSERVE_SANITIZE)
+  target_compile_definitions(core_test PRIVATE GRADSERVE_SCHEDULES=500)
+else()
+  target_compile_definitions(core_test PRIVATE GRADSERVE_SCHEDULES=10000)
+endif()
 if(GRADSERVE_SANITIZE STREQUAL thread)
   return()  # The packaged gRPC is not instrumented.
 endif()

@@ -38,7 +38,7 @@ build() {
     shift
   done
   configure "$name" "${options[@]}"
-  CCACHE_BASEDIR=$PWD ninja -C "build/$name" -j "$(nproc)" "${@:2}"
+  CCACHE_BASEDIR=$PWD ninja -C "build/$name" -j "$(nproc)" -k 0 "${@:2}"
 }
 
 run_ctest() {
@@ -66,10 +66,10 @@ use_python() {
     -r tests/requirements.txt
 }
 
-# Builds everything, and puts the Python package on PYTHONPATH. Arguments are targets.
+# Builds everything, and puts the Python package on PYTHONPATH.
 build_with_python() {
   use_python
-  build release -DGRADSERVE_PYTHON=ON -DPython_EXECUTABLE="$PYTHON" -- "$@"
+  build release -DGRADSERVE_PYTHON=ON -DPython_EXECUTABLE="$PYTHON"
   rm -rf build/release/python
   cmake --install build/release --prefix build/release/python --component python >/dev/null
   export PYTHONPATH=$PWD/build/release/python

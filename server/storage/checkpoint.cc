@@ -6,7 +6,7 @@
 namespace gradserve {
 namespace {
 
-constexpr Magic kMagic = {'G', 'S', 'C', 'H', 'E', 'C', 'K', '\n'};
+constexpr Magic kCheckpointMagic = {'G', 'S', 'C', 'H', 'E', 'C', 'K', '\n'};
 enum Field : size_t { kImageBytes, kImageChecksum, kDataBytes, kDataChecksum };
 
 // Syncing as it goes keeps the disk's queue short for the logs of running sessions.
@@ -29,8 +29,8 @@ absl::Status Fill(File& file, Checkpoint& checkpoint, const std::atomic<bool>* c
     if (written % kSyncEveryBytes < bytes.size()) GS_RETURN_IF_ERROR(file.Sync());
   }
   GS_RETURN_IF_ERROR(file.Truncate(start + written));
-  GS_RETURN_IF_ERROR(
-      WriteHeader(file, kMagic, {image.size(), Checksum(image_bytes), written, checksum.value()}));
+  GS_RETURN_IF_ERROR(WriteHeader(file, kCheckpointMagic,
+                                 {image.size(), Checksum(image_bytes), written, checksum.value()}));
   return file.Sync();
 }
 
@@ -53,7 +53,7 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(FileSystem& files,
   CheckpointReader reader;
   reader.path_ = path;
   GS_ASSIGN_OR_RETURN(reader.file_, files.Open(path, /*create=*/false));
-  GS_ASSIGN_OR_RETURN(reader.fields_, ReadHeader(*reader.file_, kMagic, path));
+  GS_ASSIGN_OR_RETURN(reader.fields_, ReadHeader(*reader.file_, kCheckpointMagic, path));
   GS_ASSIGN_OR_RETURN(const uint64_t size, reader.file_->Size());
   const HeaderFields& fields = reader.fields_;
   if (fields[kImageBytes] > size ||

@@ -11,7 +11,7 @@
 namespace gradserve {
 namespace {
 
-constexpr Magic kMagic = {'G', 'S', 'W', 'A', 'L', 'O', 'G', '\n'};
+constexpr Magic kLogMagic = {'G', 'S', 'W', 'A', 'L', 'O', 'G', '\n'};
 
 // Precedes each record.
 struct Frame {
@@ -79,7 +79,8 @@ class Scanner {
 }  // namespace
 
 absl::Status Log::Part::WriteHeader() {
-  GS_RETURN_IF_ERROR(gradserve::WriteHeader(*file, kMagic, {generation, first_chain, synced, 0}));
+  GS_RETURN_IF_ERROR(
+      gradserve::WriteHeader(*file, kLogMagic, {generation, first_chain, synced, 0}));
   has_header = true;
   return absl::OkStatus();
 }
@@ -106,7 +107,7 @@ absl::StatusOr<Log> Log::Replay(FileSystem& files, const std::string& directory,
     Part& part = log.parts_[index];
     part.path = PathOf(directory, index);
     GS_ASSIGN_OR_RETURN(part.file, files.Open(part.path, /*create=*/false));
-    GS_ASSIGN_OR_RETURN(const HeaderFields fields, ReadHeader(*part.file, kMagic, part.path));
+    GS_ASSIGN_OR_RETURN(const HeaderFields fields, ReadHeader(*part.file, kLogMagic, part.path));
     part.generation = fields[0];
     part.first_chain = fields[1];
     part.end = part.synced = fields[2];
