@@ -255,7 +255,7 @@ absl::Status Session::CheckHistory(const v1::Identity& identity) const {
                  ", after a restore or a crash, and has lost changes that were seen here");
 }
 
-absl::Status Session::CheckSolo(const std::string& id) {
+absl::Status Session::CheckSolo(const std::string& id) const {
   const std::string& pusher = model().last_pusher();
   if (!model().mode().has_solo() || id == pusher) return absl::OkStatus();
   const Worker* other = model().workers().Find(pusher);

@@ -50,7 +50,7 @@ class Session {
 
   absl::Status CheckHistory(const v1::Identity& identity) const;
   absl::Status CheckEdit(const v1::EditRequest& edit, const Worker* editor);
-  absl::Status CheckSolo(const std::string& id);
+  absl::Status CheckSolo(const std::string& id) const;
   // The sender of a change, or null if it gave no id.
   absl::StatusOr<Worker*> Identify(const v1::Identity& identity, const Call& call,
                                    Clock::time_point now);

@@ -103,7 +103,7 @@ absl::Status Slot::Restore(Call& call, Clock::time_point now) {
 }
 
 absl::Status Slot::Remove(Call& call) {
-  const absl::Status removed =
+  absl::Status removed =
       resources_.store != nullptr ? resources_.store->Remove(name_) : absl::OkStatus();
   if (!removed.ok() && !IsInDoubt(removed)) return removed;
   session_.reset();

@@ -55,14 +55,13 @@ absl::StatusOr<std::vector<std::string>> Store::Scan() {
   for (const std::string& entry : entries) {
     const std::string path = sessions_ + "/" + entry;
     std::string name;
-    if (entry.starts_with(kRubbishPrefix)) {
-      disk_.files.RemoveAll(path).IgnoreError();
-    } else if (!absl::WebSafeBase64Unescape(entry, &name) || DirectoryOf(name) != path) {
+    const bool rubbish = entry.starts_with(kRubbishPrefix);
+    if (!rubbish && (!absl::WebSafeBase64Unescape(entry, &name) || DirectoryOf(name) != path)) {
       spdlog::warn("{} is not a session, and is left alone", Quote(path));
-    } else if (Tidy(path).value_or(true) || !Tags(name).empty()) {
+    } else if (!rubbish && (Tidy(path).value_or(true) || !Tags(name).empty())) {
       names.push_back(name);
     } else {
-      disk_.files.RemoveAll(path).IgnoreError();  // Its creation was never acknowledged.
+      disk_.files.RemoveAll(path).IgnoreError();  // It was removed, or never acknowledged.
     }
   }
   return names;
@@ -201,10 +200,10 @@ void Store::SaveTag(const std::string& tag, Checkpoint checkpoint, Journal::Done
     return done(
         absl::AlreadyExistsError("already has the tag " + Quote(tag) + "; delete it first"));
   }
+  const std::string directory = DirectoryOf(checkpoint.image.name());
   disk_.checkpoints.Post(
-      [&files = disk_.files, directory = DirectoryOf(checkpoint.image.name()),
-       file = std::string(kTagPrefix) + tag, done = std::move(done),
-       checkpoint = std::make_shared<Checkpoint>(std::move(checkpoint))] {
+      [&files = disk_.files, directory, file = std::string(kTagPrefix) + tag,
+       done = std::move(done), checkpoint = std::make_shared<Checkpoint>(std::move(checkpoint))] {
         done(SaveCheckpoint(files, directory, RubbishName(), file, std::move(*checkpoint)));
       },
       {});

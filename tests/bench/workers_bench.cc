@@ -1,9 +1,11 @@
 // A slow worker under full sync and under a quorum; then many workers, and many sessions.
+// Arguments: any of quorum, async, sync and sessions.
 #include <sys/resource.h>
 
 #include <atomic>
 #include <cstdio>
 #include <latch>
+#include <set>
 #include <thread>
 
 #include "tests/bench/compare.h"
@@ -83,17 +85,19 @@ void MeasureScale(const char* what, bool own_sessions, bool sync,
 }  // namespace
 }  // namespace gradserve
 
-int main() {
+int main(int argc, char** argv) {
   using namespace gradserve;
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
 
-  MeasureQuorum();
+  const std::set<std::string> parts(argv + 1, argv + argc);
+  const auto wanted = [&](const char* part) { return parts.empty() || parts.contains(part); };
+  if (wanted("quorum")) MeasureQuorum();
   std::printf("%-20s %10s %10s %8s %8s\n", "1 Ki, logged", "pushes/s", "peak/this", "threads",
               "MiB");
-  MeasureScale("async workers", false, false, {1, 4, 16, 64, 256});
-  MeasureScale("sync workers", false, true, {1, 4, 16, 64, 256});
-  MeasureScale("sessions", true, false, {1, 10, 100, 1000});
+  if (wanted("async")) MeasureScale("async workers", false, false, {1, 4, 16, 64, 256});
+  if (wanted("sync")) MeasureScale("sync workers", false, true, {1, 4, 16, 64, 256});
+  if (wanted("sessions")) MeasureScale("sessions", true, false, {1, 10, 100, 1000});
 }

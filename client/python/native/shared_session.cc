@@ -75,8 +75,8 @@ uint64_t Edit(SharedSession& self, const nb::dict& rules, const std::string& set
   return info.version();
 }
 
-void Set(SharedSession& self, const std::optional<std::string>& group,
-         const std::vector<std::pair<std::string, double>>& options) {
+void SetOptions(SharedSession& self, const std::optional<std::string>& group,
+                const std::vector<std::pair<std::string, double>>& options) {
   self.Run([&](Session& session, const Interrupt& interrupt) -> absl::Status {
     GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, session.Describe(interrupt));
     GS_ASSIGN_OR_RETURN(v1::Settings change, client::ChangeOf(info.settings(), group, options));
@@ -84,7 +84,7 @@ void Set(SharedSession& self, const std::optional<std::string>& group,
   });
 }
 
-std::string Describe(SharedSession& self) {
+std::string Info(SharedSession& self) {
   v1::SessionInfo info;
   self.Run([&](Session& session, const Interrupt& interrupt) {
     return Keep(session.Describe(interrupt), info);
@@ -101,7 +101,7 @@ std::vector<size_t> StepReplica(SharedSession& self, Replica& replica,
   client::StepOptions options{
       .loss = loss, .weight = weight, .skip = skip, .based_on = version, .changed_since = version};
   options.observe = std::bind_front(&Replica::Observe, &replica);
-  if (rules.size() != 0) options.set = ToSettings(rules);
+  if (nb::len(rules) != 0) options.set = ToSettings(rules);
   std::vector<size_t> filled;
   self.Run(
       [&](Session& session, const Interrupt& interrupt) {
@@ -160,8 +160,8 @@ void BindSession(nb::module_& module) {
       .def("pull", Pull, any, any, any)
       .def("state", State)
       .def("edit", Edit, any, any, any, any, any, any)
-      .def("set", Set, any, any)
-      .def("describe", Describe)
+      .def("set", SetOptions, any, any)
+      .def("describe", Info)
       .def("step_replica", StepReplica, any, any, any, any, any, any, any, any)
       .def("pull_replica", PullReplica, any, any)
       .def("export", ExportTo)

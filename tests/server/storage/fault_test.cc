@@ -254,7 +254,7 @@ class Storage : public testing::Test {
     for (const Action& action : actions)
       ASSERT_TRUE(trace_.Take(world_, action, durability)->ok()) << action.request;
   }
-  std::string& FileEnding(const std::string& ending) {
+  std::string& FileEnding(const std::string& ending) const {
     for (const auto& [path, file] : world_.files.Files()) {
       if (path.ends_with(ending)) return file->data;
     }
