@@ -24,8 +24,8 @@ function(generate sources kind)
 endfunction()
 
 # The messages build apart from the service, so that the server's core needs no gRPC.
-generate(messages cpp gradserve/v1/optimizer gradserve/v1/session gradserve/v1/calls
-         server/storage/format)
+generate(messages cpp gradserve/v1/optimizer gradserve/v1/table gradserve/v1/session
+         gradserve/v1/calls server/storage/format)
 add_library(gradserve_messages STATIC ${messages}
             wire/options.cc wire/posix.cc wire/shape.cc wire/status.cc wire/text.cc)
 target_include_directories(gradserve_messages SYSTEM PUBLIC ${generated})

@@ -1,5 +1,6 @@
 # An object library, because nothing refers to a rule's file: it registers itself.
-file(GLOB kernels CONFIGURE_DEPENDS optim/rules/*.cc optim/magnitude.cc optim/reduce.cc)
+file(GLOB kernels CONFIGURE_DEPENDS optim/rules/*.cc optim/initial_row.cc optim/magnitude.cc
+     optim/reduce.cc optim/row_batch.cc state/summed_rows.cc)
 file(GLOB core CONFIGURE_DEPENDS optim/*.cc state/*.cc storage/*.cc session/*.cc)
 add_library(gradserve_core OBJECT ${kernels} ${core})
 target_link_libraries(gradserve_core PUBLIC gradserve_messages spdlog::spdlog)

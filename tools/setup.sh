@@ -23,7 +23,7 @@ install_packages() {
 configure() {
   install_packages g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev \
     protobuf-compiler protobuf-compiler-grpc libabsl-dev libspdlog-dev libeigen3-dev libcli11-dev \
-    libxxhash-dev libssl-dev libre2-dev libc-ares-dev nlohmann-json3-dev \
+    libxxhash-dev libssl-dev libre2-dev libc-ares-dev nlohmann-json3-dev libfast-float-dev libutf8proc-dev \
     libgtest-dev libgmock-dev zlib1g-dev iproute2 dataset-fashion-mnist
   cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
     "${@:2}" 2>&1 | { grep -v '^-- ' || true; }
@@ -73,6 +73,16 @@ build_with_python() {
   rm -rf build/release/python
   cmake --install build/release --prefix build/release/python --component python >/dev/null
   export PYTHONPATH=$PWD/build/release/python
+}
+
+# The benchmarks' peers get their own environment, since they pin other versions than the tests.
+install_peers() {
+  [[ -x build/peers/bin/python ]] || "$PYTHON" -m venv build/peers
+  build/peers/bin/python -m pip install -q --disable-pip-version-check -r tests/bench/peers.txt
+}
+
+with_loopback_alone() {
+  unshare --map-root-user --net bash -c 'ip link set lo up && exec "$@"' - "$@"
 }
 
 # Makes dist/*.whl, which carries the libraries that it needs. Call use_python first.

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "client/cli/trainer/flags.h"
 #include "proto/wire/transport.h"
 
 namespace gradserve::cli {
@@ -13,12 +14,15 @@ constexpr const char* kExamples = R"(Examples:
   gradserve set demo lr=0.0005
   gradserve checkpoint demo before-the-change
   gradserve export demo demo.safetensors
-  gradserve show demo --server 127.0.0.1:7470 --json)";
+  gradserve show demo --server 127.0.0.1:7470 --json
+  gradserve train reviews.csv --model reviews.safetensors
+  gradserve predict reviews.safetensors new.csv)";
 
 using Command = absl::Status (*)(const client::Client&, const Arguments&);
 
 int Main(int argc, char** argv) {
-  CLI::App app("Inspects and manages the sessions of a gradserve server.", "gradserve");
+  CLI::App app("Manages the sessions of a gradserve server, and trains linear models.",
+               "gradserve");
   app.footer(kExamples);
   app.set_version_flag("--version", "gradserve " GRADSERVE_VERSION);
   app.require_subcommand(1);
@@ -26,9 +30,9 @@ int Main(int argc, char** argv) {
 
   std::string server = kDefaultAddress;
   Arguments arguments;
-  app.add_option("--server", server, "HOST:PORT of the server")
-      ->envname("GRADSERVE_SERVER")
-      ->capture_default_str();
+  const CLI::Option* given_server = app.add_option("--server", server, "HOST:PORT of the server")
+                                        ->envname("GRADSERVE_SERVER")
+                                        ->capture_default_str();
   app.add_flag("--json", arguments.json, "Print JSON");
 
   Command command = nullptr;
@@ -80,14 +84,25 @@ int Main(int argc, char** argv) {
   add_for_session("rm", "Remove a session", Remove)
       ->add_flag("-y,--yes", arguments.yes, "Do not ask first");
   add("health", "Exit with 0 if the server is serving", Health);
+  trainer::Options training;
+  const CLI::App* train = trainer::AddTrain(app, training);
+  const CLI::App* predict = trainer::AddPredict(app, training);
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  const auto client = client::Client::Connect(server, {Seconds(0), Seconds(0)});
-  const absl::Status status = client.ok() ? command(*client, arguments) : client.status();
+  absl::Status status;
+  if (train->parsed() || predict->parsed()) {
+    KeepFreedBuffers();
+    training.json = arguments.json;
+    if (given_server->count() > 0) training.server = server;
+    status = train->parsed() ? trainer::Train(training) : trainer::Predict(training);
+  } else {
+    const auto client = client::Client::Connect(server, {Seconds(0), Seconds(0)});
+    status = client.ok() ? command(*client, arguments) : client.status();
+  }
   if (status.ok()) return 0;
   std::cerr << "gradserve: " << status.message() << "\n";
   return absl::IsInvalidArgument(status) ? 2 : 1;

@@ -13,11 +13,16 @@
 namespace gradserve::cli {
 namespace {
 
-using Row = std::vector<std::string>;
-
 size_t Width(const std::string& text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
+
+std::string LossText(const v1::SessionInfo& info) {
+  if (info.diverged()) return "diverged";
+  return info.has_loss() ? absl::StrCat(info.loss()) : "-";
+}
+
+}  // namespace
 
 std::string Table(const std::vector<Row>& rows) {
   std::vector<size_t> widths(rows.front().size());
@@ -34,19 +39,12 @@ std::string Table(const std::vector<Row>& rows) {
   return text;
 }
 
-std::string LossText(const v1::SessionInfo& info) {
-  if (info.diverged()) return "diverged";
-  return info.has_loss() ? absl::StrCat(info.loss()) : "-";
-}
-
-}  // namespace
-
 std::string SessionTable(const std::vector<v1::SessionInfo>& sessions) {
-  std::vector<Row> rows = {
-      {"NAME", "OPTIMIZER", "MODE", "TENSORS", "PARAMETERS", "MEMORY", "STEP", "WORKERS", "LOSS"}};
+  std::vector<Row> rows = {{"NAME", "OPTIMIZER", "MODE", "TENSORS", "PARAMETERS", "ROWS", "MEMORY",
+                            "STEP", "WORKERS", "LOSS"}};
   for (const v1::SessionInfo& info : sessions) {
     if (!info.damage().empty()) {
-      rows.push_back({info.name(), "-", "-", "-", "-", "-", "-", "-", "damaged"});
+      rows.push_back({info.name(), "-", "-", "-", "-", "-", "-", "-", "-", "damaged"});
       continue;
     }
     std::set<std::string> rules;
@@ -55,8 +53,9 @@ std::string SessionTable(const std::vector<v1::SessionInfo>& sessions) {
     }
     rows.push_back({info.name(), absl::StrJoin(rules, ","), ModeName(info.settings().mode()),
                     absl::StrCat(info.tensor_count()), absl::StrCat(info.parameter_count()),
-                    BytesText(info.bytes()), absl::StrCat(info.step()),
-                    absl::StrCat(info.connected_workers()), LossText(info)});
+                    absl::StrCat(info.row_count()), BytesText(info.bytes()),
+                    absl::StrCat(info.step()), absl::StrCat(info.connected_workers()),
+                    LossText(info)});
   }
   return Table(rows);
 }
@@ -96,8 +95,18 @@ std::string SessionText(const v1::SessionInfo& info) {
                        worker.awaited() ? "yes" : "no", absl::StrCat(worker.sequence()),
                        absl::StrCat(worker.staleness())});
   }
-  return absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), tags, dropped,
-                      "\n", Table(tensors), workers.size() > 1 ? "\n" + Table(workers) : "");
+  std::vector<Row> tables = {{"TABLE", "DIM", "GROUP", "ROWS", "CANDIDATES"}};
+  for (const v1::Table& table : info.tables()) {
+    tables.push_back({table.name(), absl::StrCat(table.dim()),
+                      table.group().empty() ? "-" : table.group(),
+                      absl::StrCat(table.held().rows()), absl::StrCat(table.held().candidates())});
+  }
+  std::string text =
+      absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), tags, dropped);
+  for (const std::vector<Row>* rows : {&tensors, &tables, &workers}) {
+    if (rows->size() > 1) text += "\n" + Table(*rows);
+  }
+  return text;
 }
 
 }  // namespace gradserve::cli

@@ -8,6 +8,11 @@
 
 namespace gradserve::cli {
 
+using Row = std::vector<std::string>;
+
+// In aligned columns.
+std::string Table(const std::vector<Row>& rows);
+
 std::string SessionTable(const std::vector<v1::SessionInfo>& sessions);
 std::string SettingsText(const v1::Settings& settings);
 std::string SessionText(const v1::SessionInfo& info);

@@ -16,6 +16,7 @@ absl::Status MalformedReply() {
 
 RequestWriter::RequestWriter(Request& request) : request_(request) {
   for (const std::span<const float> values : request.data) total_ += values.size_bytes();
+  for (const Generated& part : request.generated) total_ += part.bytes;
   request.header.set_total_bytes(total_);
   request.header.set_receipts(total_ > kInFlightBytes);
 }
@@ -28,7 +29,12 @@ grpc::ByteBuffer RequestWriter::Next() {
   header.set_offset(sent_);
   header.set_more(!finished_);
   while (sent_ < end) {
-    while (rest_of_tensor_.empty()) rest_of_tensor_ = std::as_bytes(request_.data[next_tensor_++]);
+    while (rest_of_tensor_.empty() && next_tensor_ < request_.data.size())
+      rest_of_tensor_ = std::as_bytes(request_.data[next_tensor_++]);
+    if (rest_of_tensor_.empty()) {
+      Generate(end - sent_);
+      continue;
+    }
     const auto part = rest_of_tensor_.first(std::min(rest_of_tensor_.size(), end - sent_));
     if (finished_ || part.size() < FrameWriter::kWorthSharing) {
       frame_.Copy(part);
@@ -40,6 +46,19 @@ grpc::ByteBuffer RequestWriter::Next() {
   }
   if (request_.progress) request_.progress(sent_, total_);
   return frame_.Finish(header);
+}
+
+void RequestWriter::Generate(size_t most) {
+  const Generated& source = request_.generated[next_generated_];
+  grpc::Slice slice(std::min(most, source.bytes - generated_));
+  auto* bytes = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(slice.begin()));
+  source.fill(generated_, {bytes, slice.size()});
+  sent_ += slice.size();
+  generated_ += slice.size();
+  frame_.Share(std::move(slice));
+  if (generated_ < source.bytes) return;
+  ++next_generated_;
+  generated_ = 0;
 }
 
 absl::Status ReplyReader::Take(grpc::ByteBuffer& message) {

@@ -25,12 +25,16 @@ class RequestWriter {
   void CutShort() { total_ = sent_; }
 
  private:
+  void Generate(size_t most);
+
   Request& request_;
   FrameWriter frame_;
   size_t total_ = 0;
   size_t sent_ = 0;
   size_t next_tensor_ = 0;
   std::span<const std::byte> rest_of_tensor_;
+  size_t next_generated_ = 0;
+  size_t generated_ = 0;
   bool started_ = false;
   bool finished_ = false;
 };

@@ -76,7 +76,9 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   request.progress = options.progress;
   for (const std::string& option : options.scheduled) open.add_scheduled(option);
   *open.mutable_settings() = options.settings;
-  const bool may_create = !GroupsOf(options.settings).empty() || !options.parameters.empty();
+  const bool may_create =
+      !GroupsOf(options.settings).empty() || !options.parameters.empty() || !options.tables.empty();
+  open.mutable_tables()->Add(options.tables.begin(), options.tables.end());
   std::vector<std::span<const float>> values;
   GS_RETURN_IF_ERROR(Encode(name, options.parameters, *open.mutable_tensors(), values));
   GS_RETURN_IF_ERROR(Encode(name, options.load, *open.mutable_load(), values));
@@ -91,6 +93,10 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   if (absl::IsNotFound(reply.status()) && may_create) {
     open.set_join_only(false);
     request.data = std::move(values);
+    for (const auto& [description, data] : options.records) {
+      *open.add_records() = description;
+      request.generated.push_back(data);
+    }
     reply = link->Call(request, interrupt);
   }
   GS_RETURN_IF_ERROR(reply.status());

@@ -29,6 +29,8 @@ struct OpenOptions {
   std::vector<std::string> scheduled;
   v1::Settings set;
   Progress progress;
+  std::vector<v1::Table> tables;
+  std::vector<Records> records;
 };
 
 class Client {

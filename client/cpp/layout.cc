@@ -18,6 +18,18 @@ absl::Status Layout::Learn(const google::protobuf::RepeatedPtrField<v1::Tensor>&
   return absl::OkStatus();
 }
 
+void Layout::Learn(const google::protobuf::RepeatedPtrField<v1::Table>& tables) {
+  for (const v1::Table& table : tables) table_dims_[table.name()] = table.dim();
+}
+
+std::optional<Shape> Layout::RowShape(const std::string& name) const {
+  if (const auto table = table_dims_.find(name); table != table_dims_.end())
+    return Shape{table->second};
+  const std::optional<uint32_t> id = Find(name, 0);
+  if (!id || entries_[*id].shape.empty()) return std::nullopt;
+  return Shape(entries_[*id].shape.begin() + 1, entries_[*id].shape.end());
+}
+
 std::optional<uint32_t> Layout::Find(const std::string& name, uint32_t likely) const {
   if (likely < entries_.size() && entries_[likely].name == name) return likely;
   const auto found = ids_.find(name);

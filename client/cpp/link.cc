@@ -7,6 +7,7 @@
 #include "client/cpp/channel.h"
 #include "client/cpp/chunks.h"
 #include "proto/wire/status.h"
+#include "proto/wire/text.h"
 
 namespace gradserve {
 
@@ -101,6 +102,11 @@ Link::Link(std::string address, ClientOptions options)
 Link::~Link() = default;
 
 absl::StatusOr<v1::ExchangeResponse> Link::Call(Request& request, const Interrupt& interrupt) {
+  if (const size_t size = request.header.ByteSizeLong();
+      size > kMaxMessageBytes - 2 * kChunkBytes) {
+    return absl::ResourceExhaustedError("the call's keys and names take " + BytesText(size) +
+                                        "; expected at most 63 MiB, or about 8 million keys");
+  }
   GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(turn_, interrupt));
   v1::ExchangeResponse reply;
   GS_RETURN_IF_ERROR(Persist(address_, options_.reconnect_timeout, interrupt,

@@ -21,9 +21,16 @@ using Observer = std::function<void(size_t index, size_t offset, std::span<const
 using Progress = std::function<void(size_t bytes_done, size_t bytes_in_all)>;
 using Consumer = std::function<absl::Status(std::span<const std::byte>)>;
 
+// Data that is made as it is sent, and again after a resend.
+struct Generated {
+  size_t bytes = 0;
+  std::function<void(size_t offset, std::span<std::byte> into)> fill;
+};
+
 struct Request {
   v1::ExchangeRequest header;
   std::vector<std::span<const float>> data;
+  std::vector<Generated> generated;  // Follows `data`.
   // Given the first message of a reply, says where its data goes. Called again after a resend.
   std::function<absl::StatusOr<std::vector<std::span<float>>>(const v1::ExchangeResponse&)> place;
   Observer observe;

@@ -51,24 +51,31 @@ absl::Status Malformed(const auto&... parts) {
 
 }  // namespace
 
-absl::StatusOr<std::string> SafetensorsHeader(
-    const std::vector<std::pair<std::string, Shape>>& tensors, const Metadata& metadata) {
+absl::StatusOr<std::string> LayOutSafetensors(std::span<StoredTensor> tensors,
+                                              const Metadata& metadata) {
   nlohmann::json header = {{kMetadataKey, metadata}};
   uint64_t offset = 0;
-  for (const auto& [name, shape] : tensors) {
-    if (header.contains(name)) {
-      return absl::FailedPreconditionError("the file would hold the name " + Quote(name) +
-                                           " twice");
+  // Wider types go first, since PyTorch needs each tensor aligned.
+  for (const size_t size : {8, 4}) {
+    for (StoredTensor& tensor : tensors) {
+      if (DataTypes().at(tensor.type).size != size) continue;
+      if (header.contains(tensor.name)) {
+        return absl::FailedPreconditionError("the file would hold the name " + Quote(tensor.name) +
+                                             " twice");
+      }
+      GS_ASSIGN_OR_RETURN(const size_t count, ElementCount(tensor.shape));
+      tensor.bytes = count * size;
+      tensor.start = std::exchange(offset, offset + tensor.bytes);
+      header[tensor.name] = {
+          {"dtype", tensor.type},
+          {"shape", std::vector<int64_t>(tensor.shape.begin(), tensor.shape.end())},
+          {"data_offsets", {tensor.start, offset}}};
     }
-    GS_ASSIGN_OR_RETURN(const size_t count, ElementCount(shape));
-    const uint64_t start = std::exchange(offset, offset + count * sizeof(float));
-    header[name] = {{"dtype", "F32"},
-                    {"shape", std::vector<int64_t>(shape.begin(), shape.end())},
-                    {"data_offsets", {start, offset}}};
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');  // Aligns the data.
   const uint64_t size = text.size();
+  for (StoredTensor& tensor : tensors) tensor.start += sizeof size + size;
   return std::string(reinterpret_cast<const char*>(&size), sizeof size) + text;
 }
 
@@ -108,7 +115,6 @@ absl::Status SafetensorsFile::Parse(std::span<const std::byte> file) {
     header.erase(found);
   }
 
-  std::multimap<uint64_t, Input> by_offset;
   for (const auto& [name, entry] : header.items()) {
     const std::string tensor = "tensor " + Quote(name);
     const auto dtype = entry.at("dtype").get<std::string>();
@@ -123,17 +129,24 @@ absl::Status SafetensorsFile::Parse(std::span<const std::byte> file) {
     }
     if (end > data.size()) return Malformed("it is cut short in ", tensor);
 
-    // Only ever sent as bytes, so it need not be aligned.
-    const auto* values = reinterpret_cast<const float*>(data.data() + start);
-    if (type->second.convert != nullptr) {
-      type->second.convert(data.data() + start,
-                           *converted_.emplace_back(std::make_unique<Vector>(*count)));
-      values = converted_.back()->data();
-    }
-    by_offset.emplace(start, Input(name, Shape(shape.begin(), shape.end()), values));
+    tensors_.push_back({name, dtype, Shape(shape.begin(), shape.end()),
+                        sizeof header_bytes + header_bytes + start, end - start});
   }
-  for (auto& [offset, input] : by_offset) tensors_.push_back(std::move(input));
+  std::ranges::stable_sort(tensors_, {}, &StoredTensor::start);
   return absl::OkStatus();
+}
+
+Input SafetensorsFile::Floats(const StoredTensor& tensor) {
+  const DataType& type = DataTypes().at(tensor.type);
+  // Only ever copied as bytes, so it need not be aligned.
+  const auto* values = reinterpret_cast<const float*>(Bytes(tensor));
+  if (type.convert != nullptr) {
+    Vector& converted =
+        *converted_.emplace_back(std::make_unique<Vector>(tensor.bytes / type.size));
+    type.convert(Bytes(tensor), converted);
+    values = converted.data();
+  }
+  return {tensor.name, tensor.shape, values};
 }
 
 }  // namespace gradserve

@@ -51,7 +51,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::FromOpen(std::unique_ptr<Link>
   session->name_ = opened.open().info().name();
   session->identity_ = opened.open().identity();
   session->created_ = opened.open().created();
-  session->version_ = opened.open().info().version();
+  session->based_on_ = session->version_ = opened.open().info().version();
   session->step_ = opened.open().info().step();
   GS_RETURN_IF_ERROR(session->Adopt(opened));
   return session;
@@ -85,14 +85,26 @@ absl::Status Encode(const std::string& session, const Edit& edit, Request& reque
   if (edit.if_version) header.set_if_version(*edit.if_version);
   request.progress = edit.progress;
   GS_RETURN_IF_ERROR(Encode(session, edit.add, *header.mutable_add(), request.data));
-  return Encode(session, edit.load, *header.mutable_load(), request.data);
+  GS_RETURN_IF_ERROR(Encode(session, edit.load, *header.mutable_load(), request.data));
+  header.mutable_tables()->Add(edit.tables.begin(), edit.tables.end());
+  header.set_only_new_rows(edit.only_new_rows);
+  for (const Rows& rows : edit.load_rows) {
+    GS_RETURN_IF_ERROR(Encode(rows, *header.add_load_rows()));
+    request.data.push_back(rows.values);
+  }
+  for (const auto& [description, data] : edit.records) {
+    *header.add_records() = description;
+    request.generated.push_back(data);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Tensors> Session::Step(std::span<const Input> gradients, const StepOptions& options,
                                       const Interrupt& interrupt) {
   Request request;
   GS_RETURN_IF_ERROR(PrepareStep(gradients, options, request, interrupt));
-  return Fetch(request, *request.header.mutable_step()->mutable_reply(), interrupt);
+  return Fetch(request, *request.header.mutable_step()->mutable_reply(), options.lookups,
+               interrupt);
 }
 
 absl::Status Session::StepInto(std::span<const Input> gradients, std::span<const Output> out,
@@ -101,10 +113,11 @@ absl::Status Session::StepInto(std::span<const Input> gradients, std::span<const
   GS_RETURN_IF_ERROR(PrepareStep(gradients, options, request, interrupt));
   if (options.observe) {
     request.observe = [&](size_t place, size_t offset, std::span<const std::byte> piece) {
-      options.observe(filled_[place], offset, piece);
+      if (place < filled_.size()) options.observe(filled_[place], offset, piece);
     };
   }
-  return FetchInto(request, *request.header.mutable_step()->mutable_reply(), out, interrupt);
+  return FetchInto(request, *request.header.mutable_step()->mutable_reply(), out, options.lookups,
+                   interrupt);
 }
 
 absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrupt& interrupt) {
@@ -112,13 +125,45 @@ absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrup
   v1::Selection& selection = PreparePull(options, request);
   for (const std::string& name : options.names) selection.add_names(name);
   selection.set_accumulators(options.accumulators);
-  return Fetch(request, selection, interrupt);
+  return Fetch(request, selection, options.lookups, interrupt);
 }
 
 absl::Status Session::PullInto(std::span<const Output> out, const PullOptions& options,
                                const Interrupt& interrupt) {
   Request request;
-  return FetchInto(request, PreparePull(options, request), out, interrupt);
+  return FetchInto(request, PreparePull(options, request), out, options.lookups, interrupt);
+}
+
+absl::Status Session::LookupInto(std::span<const Lookup> lookups, const Interrupt& interrupt) {
+  const uint64_t of_tensors = based_on_;
+  GS_RETURN_IF_ERROR(PullInto({}, {.lookups = lookups}, interrupt));
+  if (!layout_.entries().empty()) based_on_ = of_tensors;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TableCopy> Session::PullTable(const std::string& name, const Interrupt& interrupt) {
+  Request request;
+  v1::Selection& selection = PreparePull({}, request);
+  selection.set_none(true);
+  selection.add_tables(name);
+  TableCopy copy;
+  request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
+    if (SnapshotOf(reply).tables_size() != 1) return UnexpectedTensor();
+    copy.table = SnapshotOf(reply).tables(0);
+    copy.records.resize(RecordFloats(copy.table.dim(), copy.table.held()));
+    return Places{copy.records};
+  };
+  const uint64_t of_tensors = based_on_;
+  GS_RETURN_IF_ERROR(Call(request, interrupt).status());
+  based_on_ = of_tensors;
+  return copy;
+}
+
+absl::StatusOr<Shape> Session::RowShape(const std::string& name, const Interrupt& interrupt) {
+  if (!layout_.RowShape(name)) GS_RETURN_IF_ERROR(Describe(interrupt).status());
+  if (std::optional<Shape> shape = layout_.RowShape(name)) return *std::move(shape);
+  return Refusal(
+      absl::InvalidArgumentError("no table, or tensor with rows, is named " + Quote(name)));
 }
 
 absl::Status Session::PullTo(bool accumulators,
@@ -126,6 +171,7 @@ absl::Status Session::PullTo(bool accumulators,
                              const Consumer& consume, const Interrupt& interrupt) {
   Request request{.consume = consume};
   PreparePull({}, request).set_accumulators(accumulators);
+  request.header.mutable_pull()->mutable_reply()->set_all_tables(true);
   request.header.mutable_pull()->set_with_settings(true);
   request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
     GS_RETURN_IF_ERROR(begin(reply.pull()));
@@ -172,7 +218,7 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
   step.set_session(name_);
   GS_RETURN_IF_ERROR(Sign(*step.mutable_identity()));
   step.set_skip(options.skip);
-  step.set_based_on(options.based_on.value_or(version_));
+  step.set_based_on(options.based_on.value_or(based_on_));
   if (options.weight) step.set_weight(*options.weight);
   if (options.loss) step.set_loss(*options.loss);
   if (options.set) *step.mutable_set() = *options.set;
@@ -185,6 +231,11 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
   request.data.reserve(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     request.data.emplace_back(gradients[i].data, layout_.entries()[ids[i]].count);
+  }
+  for (const Rows& rows : options.rows) {
+    const absl::Status encoded = Encode(rows, *step.add_rows());
+    if (!encoded.ok()) return Excuse(request, Refusal(encoded), interrupt);
+    request.data.push_back(rows.values);
   }
   return absl::OkStatus();
 }
@@ -219,6 +270,10 @@ absl::StatusOr<std::vector<uint32_t>> Session::Resolve(const char* kind,
       GS_RETURN_IF_ERROR(Describe(interrupt).status());
       id = layout_.Find(view.name, 0);
     }
+    if (!id && layout_.RowShape(view.name)) {
+      return Refusal(
+          absl::InvalidArgumentError(Quote(view.name) + " is a table; expected its rows by key"));
+    }
     if (!id) return Refusal(NoSuchTensor(view.name, layout_.entries()));
     const Layout::Entry& entry = layout_.entries()[*id];
     if (view.shape != entry.shape) {
@@ -234,6 +289,7 @@ absl::StatusOr<std::vector<uint32_t>> Session::Resolve(const char* kind,
 }
 
 absl::StatusOr<Tensors> Session::Fetch(Request& request, v1::Selection& selection,
+                                       std::span<const Lookup> lookups,
                                        const Interrupt& interrupt) {
   selection.set_known_tensors(layout_.entries().size());
   Tensors tensors;
@@ -249,12 +305,13 @@ absl::StatusOr<Tensors> Session::Fetch(Request& request, v1::Selection& selectio
     tensors = Tensors(std::move(views), memory);
     return Places{{memory.get(), total}};
   };
-  GS_RETURN_IF_ERROR(Call(request, interrupt).status());
+  GS_RETURN_IF_ERROR(CallWithLookups(request, selection, lookups, interrupt));
   return tensors;
 }
 
 absl::Status Session::FetchInto(Request& request, v1::Selection& selection,
-                                std::span<const Output> out, const Interrupt& interrupt) {
+                                std::span<const Output> out, std::span<const Lookup> lookups,
+                                const Interrupt& interrupt) {
   GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("output", out, interrupt));
   std::vector<const Output*> by_id(layout_.entries().size());
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -275,6 +332,27 @@ absl::Status Session::FetchInto(Request& request, v1::Selection& selection,
     }
     return places;
   };
+  return CallWithLookups(request, selection, lookups, interrupt);
+}
+
+absl::Status Session::CallWithLookups(Request& request, v1::Selection& selection,
+                                      std::span<const Lookup> lookups, const Interrupt& interrupt) {
+  if (lookups.empty()) return Call(request, interrupt).status();
+  for (const Lookup& lookup : lookups)
+    GS_RETURN_IF_ERROR(Refusal(Encode(lookup, *selection.add_lookups())));
+  request.place = [lookups, place_tensors = std::move(request.place)](
+                      const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
+    GS_ASSIGN_OR_RETURN(Places places, place_tensors(reply));
+    const auto& listed = SnapshotOf(reply).rows();
+    if (std::cmp_greater(listed.size(), lookups.size())) return UnexpectedTensor();
+    for (int i = 0; i < listed.size(); ++i) {
+      const std::string& found = listed[i].found();
+      if (found.size() != lookups[i].keys.size()) return UnexpectedTensor();
+      std::copy_n(found.begin(), lookups[i].found.size(), lookups[i].found.begin());
+      places.push_back(lookups[i].values);
+    }
+    return places;
+  };
   return Call(request, interrupt).status();
 }
 
@@ -285,7 +363,7 @@ absl::StatusOr<v1::ExchangeResponse> Session::Call(Request& request, const Inter
   GS_RETURN_IF_ERROR(reply.status());
   diverged_ = reply->diverged();
   if (reply->has_step() || reply->has_pull()) {
-    version_ = SnapshotOf(*reply).version();
+    based_on_ = version_ = SnapshotOf(*reply).version();
     step_ = SnapshotOf(*reply).step();
     *identity_.mutable_seen() = SnapshotOf(*reply).epoch();
   }
@@ -318,6 +396,7 @@ absl::Status Session::Absorb(const v1::SessionInfo& info) {
     *beat.mutable_identity() = identity_;
     heartbeat_ = std::make_unique<Heartbeat>(*link_, std::move(beat), lease_);
   }
+  layout_.Learn(info.tables());
   return layout_.Learn(info.tensors());
 }
 

@@ -15,6 +15,7 @@
 #include "client/cpp/link.h"
 #include "client/cpp/recycler.h"
 #include "client/cpp/tensor.h"
+#include "proto/wire/rows.h"
 
 namespace gradserve::client {
 
@@ -32,6 +33,10 @@ struct StepOptions {
   std::optional<uint64_t> changed_since;
   // For StepInto. Its index is a position in `out`.
   Observer observe;
+  // Sparse gradients, applied together with the dense ones. Repeated keys are summed.
+  std::span<const Rows> rows;
+  // Filled with the rows as they are just after this update.
+  std::span<const Lookup> lookups;
 };
 
 // As v1::Selection.
@@ -40,6 +45,28 @@ struct PullOptions {
   std::optional<uint64_t> changed_since;
   std::optional<uint64_t> if_newer_than;
   bool accumulators = false;
+  std::span<const Lookup> lookups;
+};
+
+// As v1::TableRecords, with their data.
+struct Records {
+  v1::TableRecords description;
+  Generated data;
+};
+
+// All that a table held at one version.
+struct TableCopy {
+  v1::Table table;
+  std::vector<float> records;  // As in v1::TableRecords.
+
+  size_t size() const { return table.held().rows(); }
+  const float* values(size_t row) const {
+    return &records[row * (kRowHeaderFloats + RecordWidth(table.dim(), table.held())) +
+                    kRowHeaderFloats];
+  }
+  uint64_t key(size_t row) const {
+    return reinterpret_cast<const RowHeader*>(values(row) - kRowHeaderFloats)->key;
+  }
 };
 
 // As v1::EditRequest.
@@ -50,6 +77,10 @@ struct Edit {
   std::optional<uint64_t> step;
   std::optional<uint64_t> if_version;
   Progress progress;
+  std::vector<v1::Table> tables;
+  std::vector<Rows> load_rows;
+  bool only_new_rows = false;
+  std::vector<Records> records;
 };
 
 absl::Status Encode(const std::string& session, const Edit& edit, Request& request);
@@ -74,7 +105,15 @@ class Session {
   absl::Status PullInto(std::span<const Output> out, const PullOptions& options = {},
                         const Interrupt& interrupt = {});
 
-  // Passes everything to `consume` as it arrives. After a reconnection it begins again.
+  // Reads rows of one version, and no tensors. An unseen key gives its initial values, and is not
+  // stored.
+  absl::Status LookupInto(std::span<const Lookup> lookups, const Interrupt& interrupt = {});
+  absl::StatusOr<TableCopy> PullTable(const std::string& name, const Interrupt& interrupt = {});
+  // That of one row of a table or a tensor.
+  absl::StatusOr<Shape> RowShape(const std::string& name, const Interrupt& interrupt = {});
+
+  // Passes everything, tables too, to `consume` as it arrives. After a reconnection it begins
+  // again.
   absl::Status PullTo(bool accumulators,
                       const std::function<absl::Status(const v1::PullResponse&)>& begin,
                       const Consumer& consume, const Interrupt& interrupt = {});
@@ -118,9 +157,12 @@ class Session {
                                                 std::span<const View<Float>> views,
                                                 const Interrupt& interrupt);
   absl::StatusOr<Tensors> Fetch(Request& request, v1::Selection& selection,
-                                const Interrupt& interrupt);
+                                std::span<const Lookup> lookups, const Interrupt& interrupt);
   absl::Status FetchInto(Request& request, v1::Selection& selection, std::span<const Output> out,
-                         const Interrupt& interrupt);
+                         std::span<const Lookup> lookups, const Interrupt& interrupt);
+  // `request` has a `place` for its tensors, which this extends.
+  absl::Status CallWithLookups(Request& request, v1::Selection& selection,
+                               std::span<const Lookup> lookups, const Interrupt& interrupt);
   absl::StatusOr<v1::ExchangeResponse> Call(Request& request, const Interrupt& interrupt);
   absl::Status Adopt(const v1::ExchangeResponse& opened);
   absl::Status Rejoin(const Interrupt& interrupt);
@@ -143,6 +185,7 @@ class Session {
   bool diverged_ = false;
   uint64_t version_ = 0;
   uint64_t step_ = 0;
+  uint64_t based_on_ = 0;  // The version of the oldest values that the caller may be using.
 };
 
 }  // namespace gradserve::client

@@ -53,6 +53,22 @@ struct View {
 using Input = View<const float>;
 using Output = View<float>;
 
+// Some rows of a table, or of a tensor along its first dimension, in memory that the caller owns.
+template <typename Float>
+struct RowsView {
+  std::string name;
+  std::span<const uint64_t> keys;
+  std::span<Float> values;  // A row for each key.
+  // Optional, for a lookup: one for each key, set to whether its row is stored.
+  std::span<bool> found;
+};
+
+using Rows = RowsView<const float>;
+using Lookup = RowsView<float>;
+
+// The floats of a Matrix or a Vector, for the above.
+auto Flat(auto& dense) { return std::span(dense.data(), static_cast<size_t>(dense.size())); }
+
 // Values from one version of a session. They never change. Copies share them, in any thread.
 class Tensors {
  public:

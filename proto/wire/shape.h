@@ -27,9 +27,10 @@ absl::Status WrongShape(const char* kind, const std::string& name, std::span<con
                         std::span<const int64_t> expected);
 
 // Lists the first few of `tensors`, which have a `name`.
-absl::Status NoSuchTensor(const std::string& name, const auto& tensors) {
+absl::Status NoSuchTensor(const std::string& name, const auto& tensors,
+                          const std::string& kind = "tensor") {
   constexpr size_t kShown = 5;
-  std::string message = "no tensor " + Quote(name) + (tensors.empty() ? "" : "; it has ");
+  std::string message = "no " + kind + " " + Quote(name) + (tensors.empty() ? "" : "; it has ");
   for (size_t i = 0; i < std::min(kShown, tensors.size()); ++i) {
     message += (i == 0 ? "" : ", ") + Quote(tensors[i].name);
   }

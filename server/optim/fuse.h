@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "server/optim/rule.h"
 
@@ -89,7 +90,12 @@ int32_t Pass(const Operands& operands, Decay decay, const auto& descend) {
       if constexpr (kAddDecay) g = Saturate(g + local_decay.added * w);
       State state{};
       ((state[Used] = x.slots[Used].from[i]), ...);
-      const float updated = local_decay.kept * w - local_descend(g, state);
+      float updated = 0;
+      if constexpr (std::is_invocable_v<decltype(local_descend), float, State&, float>) {
+        updated = local_descend(g, state, w);
+      } else {
+        updated = local_decay.kept * w - local_descend(g, state);
+      }
       ((x.slots[Used].to[i] = state[Used]), ...);
       x.parameter.to[i] = updated;
       const int32_t magnitude = MagnitudeBits(updated);
@@ -102,7 +108,8 @@ int32_t Pass(const Operands& operands, Decay decay, const auto& descend) {
 }  // namespace fuse_internal
 
 // Runs `descend(g, state)` on each parameter, and subtracts what it returns. `Used` lists the slots
-// that it touches. It may return an infinity, which saturates, but never a NaN.
+// that it touches. One that also takes w returns the new w. It may return an infinity, which
+// saturates, but never a NaN.
 template <size_t... Used>
 bool Fuse(const Operands& operands, Decay decay, const auto& descend) {
   const int32_t largest = decay.added != 0

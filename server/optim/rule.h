@@ -21,6 +21,7 @@ struct Accumulator {
   float min;
   float max;
   float initial = 0;
+  bool one_a_row = false;  // In place of one for each parameter.
 
   // A moving average of gradients.
   static Accumulator Mean(std::string_view name) {
@@ -52,7 +53,8 @@ struct Operands {
   double rate_factor = 1;           // In [0, 1]. Multiplies the learning rate.
   Operand parameter;
   std::array<Operand, kSlots> slots;
-  uint64_t step = 1;  // 1 for a tensor's first update.
+  uint64_t step = 1;     // 1 for a tensor's or a row's first update.
+  size_t row_width = 1;  // Divides `count`. Only an accumulator that is one a row needs it.
   Isa isa = BestIsa();
 };
 
@@ -66,6 +68,8 @@ class Rule {
   const Accumulators& accumulators() const { return accumulators_; }
   // False if what is pushed is the new value itself.
   virtual bool takes_gradients() const { return true; }
+  // False if `Operands::step` makes no difference, so that any rows can share a call.
+  virtual bool counts_steps() const { return true; }
 
   // Updates in one pass, and never stores a NaN or an infinity. Returns false if a parameter
   // saturated at kMaxMagnitude.

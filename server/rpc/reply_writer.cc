@@ -27,9 +27,14 @@ std::optional<grpc::ByteBuffer> ReplyWriter::Next() {
     segment.values = segment.values.subspan(part.size());
     if (segment.values.empty()) reply_.data[segment_++] = {};
   }
-  finished_ = last;
-  reply_.header.set_more(!last);
-  reply_.header.set_diverged(last && diverged_.value_or(false));
+  while (last && frame_.data_bytes() < kChunkBytes / 2 && table_ < reply_.tables.size()) {
+    const std::span<const float> records = reply_.tables[table_]->Next();
+    frame_.Copy(std::as_bytes(records));
+    if (records.empty()) reply_.tables[table_++].reset();
+  }
+  finished_ = last && table_ == reply_.tables.size();
+  reply_.header.set_more(!finished_);
+  reply_.header.set_diverged(finished_ && diverged_.value_or(false));
   grpc::ByteBuffer message = frame_.Finish(reply_.header);
   reply_.header.Clear();
   return message;

@@ -27,6 +27,7 @@ class ReplyWriter {
   size_t final_floats_ = 0;
   size_t sent_floats_ = 0;
   size_t segment_ = 0;
+  size_t table_ = 0;
   std::optional<bool> diverged_;
   bool finished_ = false;
 };

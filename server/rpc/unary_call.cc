@@ -77,20 +77,35 @@ absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& can
     return absl::InvalidArgumentError("tensor_ids is for streams; expected gradients by name");
   }
 
-  size_t count = 0;
-  std::vector<size_t> listed_counts;
-  for (const v1::Tensor* tensor : tensors) {
+  for (const v1::Selection* reply : {&request.step().reply(), &request.pull().reply()}) {
+    if (reply->all_tables() || !reply->tables().empty()) {
+      return absl::InvalidArgumentError("whole tables are for streams; expected lookups");
+    }
+  }
+
+  std::vector<google::protobuf::RepeatedField<float>*> lists;
+  for (v1::Tensor* tensor : tensors) {
     if (tensor->zeros() && !tensor->values().empty()) {
       return absl::InvalidArgumentError(
           absl::StrCat("tensor ", Quote(tensor->name()), " sets zeros and lists values"));
     }
-    if (!tensor->zeros()) count += listed_counts.emplace_back(tensor->values_size());
+    if (!tensor->zeros()) lists.push_back(tensor->mutable_values());
   }
+  const auto collect_rows = [&](auto* listed) {
+    for (v1::Rows& rows : *listed) lists.push_back(rows.mutable_values());
+  };
+  if (request.has_step()) collect_rows(request.mutable_step()->mutable_rows());
+  if (request.has_edit()) collect_rows(request.mutable_edit()->mutable_load_rows());
+
+  size_t count = 0;
+  std::vector<size_t> listed_counts;
+  listed_counts.reserve(lists.size());
+  for (const auto* list : lists) count += listed_counts.emplace_back(list->size());
   GS_ASSIGN_OR_RETURN(Reservation reservation, Reserve(backend, count * sizeof(float), cancelled));
   call.payload = Payload(count, std::move(reservation));
   call.payload.listed_counts = std::move(listed_counts);
-  for (v1::Tensor* tensor : tensors) {
-    const google::protobuf::RepeatedField<float> values = std::move(*tensor->mutable_values());
+  for (auto* list : lists) {
+    const google::protobuf::RepeatedField<float> values = std::move(*list);
     call.payload.Append(std::as_bytes(std::span(values.data(), values.size())));
   }
   return absl::OkStatus();
@@ -98,17 +113,20 @@ absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& can
 
 void ListValues(std::vector<Segment>& data, v1::Snapshot& snapshot) {
   auto segment = data.begin();
-  for (v1::Tensor& tensor : *snapshot.mutable_tensors()) {
-    size_t left = *ElementCount(ShapeOf(tensor));
-    tensor.mutable_values()->Reserve(static_cast<int>(left));
+  const auto list = [&](size_t left, google::protobuf::RepeatedField<float>& values) {
+    values.Reserve(static_cast<int>(left));
     while (left > 0) {
       const auto part = segment->values.first(std::min(left, segment->values.size()));
-      tensor.mutable_values()->Add(part.data(), part.data() + part.size());
+      values.Add(part.data(), part.data() + part.size());
       left -= part.size();
       segment->values = segment->values.subspan(part.size());
       if (segment->values.empty()) ++segment;
     }
-  }
+  };
+  for (v1::Tensor& tensor : *snapshot.mutable_tensors())
+    list(*ElementCount(ShapeOf(tensor)), *tensor.mutable_values());
+  for (v1::Rows& rows : *snapshot.mutable_rows())
+    list(rows.found().size() * rows.width(), *rows.mutable_values());
 }
 
 }  // namespace

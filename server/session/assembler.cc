@@ -4,6 +4,14 @@
 #include "proto/wire/text.h"
 
 namespace gradserve {
+namespace {
+
+absl::Status ListsValues(const std::string& name) {
+  return absl::InvalidArgumentError("tensor " + Quote(name) +
+                                    " lists values; on a stream they are expected in data");
+}
+
+}  // namespace
 
 absl::Status CheckHeader(const v1::ExchangeRequest& header, const MemoryBudget& memory) {
   if (header.call_case() == v1::ExchangeRequest::CALL_NOT_SET) {
@@ -18,9 +26,12 @@ absl::Status CheckHeader(const v1::ExchangeRequest& header, const MemoryBudget& 
        {&header.open().tensors(), &header.open().load(), &header.step().gradients(),
         &header.edit().add(), &header.edit().load()}) {
     for (const v1::Tensor& tensor : *tensors) {
-      if (tensor.values().empty()) continue;
-      return absl::InvalidArgumentError(absl::StrCat(
-          "tensor ", Quote(tensor.name()), " lists values; on a stream they are expected in data"));
+      if (!tensor.values().empty()) return ListsValues(tensor.name());
+    }
+  }
+  for (const auto* listed : {&header.step().rows(), &header.edit().load_rows()}) {
+    for (const v1::Rows& rows : *listed) {
+      if (!rows.values().empty()) return ListsValues(rows.name());
     }
   }
   return memory.CouldFit(header.total_bytes());

@@ -31,9 +31,18 @@ const std::string& Call::session() const {
 }
 
 Lane Call::lane() const {
-  if (request.has_step()) return payload.count() > kInlineFloats ? Lane::kCompute : Lane::kInline;
-  if (request.has_pull() || request.has_heartbeat() || request.describe().brief())
-    return Lane::kInline;
+  if (request.has_step() || request.has_pull()) {
+    // Finding and moving a row takes about as long as updating this many floats in a stream.
+    constexpr size_t kFloatsAKey = 128;
+    const v1::Selection& reply =
+        request.has_step() ? request.step().reply() : request.pull().reply();
+    size_t floats = payload.count();
+    for (const auto* listed : {&request.step().rows(), &reply.lookups()}) {
+      for (const v1::Rows& rows : *listed) floats += kFloatsAKey * rows.keys_size();
+    }
+    return floats > kInlineFloats ? Lane::kCompute : Lane::kInline;
+  }
+  if (request.has_heartbeat() || request.describe().brief()) return Lane::kInline;
   return request.has_edit() || request.has_close() ? Lane::kCompute : Lane::kDisk;
 }
 

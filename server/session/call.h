@@ -9,12 +9,14 @@
 #include "absl/status/status.h"
 #include "gradserve/v1/calls.pb.h"
 #include "server/state/payload.h"
+#include "server/state/row_snapshot.h"
 
 namespace gradserve {
 
 struct Reply {
   v1::ExchangeResponse header;
   std::vector<Segment> data;
+  RowSnapshots tables;  // Their records follow the data.
 };
 
 // Gets Begin, any number of Progress, and End, one at a time but from any thread. None may block.

@@ -6,12 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
+#include "server/session/limits.h"
 
 namespace gradserve {
 
 bool HasControls(const v1::Settings& settings) {
   return settings.has_mode() || settings.durability() != v1::DURABILITY_UNSPECIFIED ||
-         settings.has_clip_norm() || settings.has_schedule();
+         settings.has_clip_norm() || settings.has_schedule() || !settings.note().empty();
 }
 
 absl::StatusOr<v1::Settings> MergeControls(const v1::Settings& present, const v1::Settings& patch) {
@@ -27,6 +28,9 @@ absl::StatusOr<v1::Settings> MergeControls(const v1::Settings& present, const v1
   if (present.durability() != v1::DURABILITY_UNSPECIFIED &&
       merged.durability() != present.durability()) {
     return absl::FailedPreconditionError("cannot change its durability; export and import it");
+  }
+  if (merged.note().size() > kMaxNoteBytes) {
+    return absl::ResourceExhaustedError("the note is too long; expected at most 1 MiB");
   }
   merged.set_clip_norm(merged.clip_norm());  // Makes the default explicit.
   if (!std::isfinite(merged.clip_norm()) || merged.clip_norm() < 0) {

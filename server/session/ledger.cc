@@ -79,12 +79,15 @@ absl::StatusOr<DenseUpdate> Ledger::Commit(storage::Record record, const Payload
 
 void Ledger::Answer(std::span<Waiter> waiters, DenseUpdate update, Payload* spent,
                     std::span<const std::string> missing) {
+  if (std::ranges::any_of(waiters, &Selection::copies_tensors, &Waiter::selection)) {
+    update = {.in_range = Run(update, resources_.pool, [](size_t) {})};
+  }
   for (Waiter& waiter : waiters) {
     Reply reply;
     v1::StepResponse& response = *reply.header.mutable_step();
     response.set_outcome(waiter.outcome);
     for (const std::string& worker : missing) response.add_missing(worker);
-    reply.data = Snapshot(waiter.selection, *response.mutable_snapshot());
+    Snapshot(waiter.selection, *response.mutable_snapshot(), reply);
     waiter.replier->Begin(std::move(reply));
   }
   const bool in_range = Run(update, resources_.pool, [waiters](size_t position) {
@@ -111,19 +114,19 @@ void Ledger::EndWhenSafe(const std::shared_ptr<Replier>& replier) {
   });
 }
 
-std::vector<Segment> Ledger::Snapshot(Selection& selection, v1::Snapshot& snapshot) const {
+void Ledger::Snapshot(Selection& selection, v1::Snapshot& snapshot, Reply& reply) const {
   snapshot.set_version(model_->version());
   snapshot.set_step(model_->step());
   *snapshot.mutable_epoch() = model_->history().now();
-  return selection.Take(model_->state(), model_->groups(), snapshot);
+  selection.Take(*model_, snapshot, reply);
 }
 
 std::optional<Clock::time_point> Ledger::Maintain(Clock::time_point now) {
   if (!journal_) return std::nullopt;
-  const std::optional<Clock::time_point> due = journal_->NextCheckpoint(model_->state().bytes());
+  const std::optional<Clock::time_point> due = journal_->NextCheckpoint(model_->bytes());
   if (!due || *due > now) return due;
   journal_->StartCheckpoint(model_->Save(), [](const absl::Status&) {});
-  return journal_->NextCheckpoint(model_->state().bytes());
+  return journal_->NextCheckpoint(model_->bytes());
 }
 
 }  // namespace gradserve

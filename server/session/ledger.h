@@ -56,7 +56,7 @@ class Ledger {
               std::span<const std::string> missing = {});
   // Replies to a change other than a step.
   void Acknowledge(const std::shared_ptr<Replier>& replier, Reply reply);
-  std::vector<Segment> Snapshot(Selection& selection, v1::Snapshot& snapshot) const;
+  void Snapshot(Selection& selection, v1::Snapshot& snapshot, Reply& reply) const;
 
   // Starts a checkpoint if one is due. Returns when to call again.
   std::optional<Clock::time_point> Maintain(Clock::time_point now);

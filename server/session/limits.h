@@ -8,9 +8,12 @@
 
 namespace gradserve {
 
-inline constexpr size_t kMaxNameBytes = 128;  // Sessions, groups and workers.
+inline constexpr size_t kMaxNameBytes = 128;  // Sessions, groups, tables and workers.
 inline constexpr size_t kMaxTensorNameBytes = 512;
 inline constexpr size_t kMaxTensors = 100'000;
+inline constexpr size_t kMaxTables = 1000;
+inline constexpr size_t kMaxDim = 16'384;
+inline constexpr size_t kMaxNoteBytes = 1 << 20;
 inline constexpr size_t kMaxGroups = 10'000;
 inline constexpr size_t kMaxWorkers = 4096;
 inline constexpr double kMinWeight = 1e-9;

@@ -8,16 +8,23 @@
 #include "server/optim/reduce.h"
 #include "server/optim/schedule.h"
 #include "server/session/controls.h"
-#include "server/session/validate.h"
 
 namespace gradserve {
 namespace {
 
 // As torch.nn.utils.clip_grad_norm_. The order of the sum depends on the request alone.
-float ClipScale(double clip_norm, const DenseChange& change, const DenseState& state,
+float ClipScale(double clip_norm, const StepChange& change, const Model& model,
                 const Payload& payload) {
+  const DenseState& state = model.state();
   double squares = 0;
-  for (const auto& [id, source] : change.gradients) {
+  for (const auto& [id, rows] : change.dense.row_gradients) {
+    if (state.RuleOf(state.tensors()[id]).takes_gradients()) squares += rows.SumOfSquares();
+  }
+  for (const auto& [name, rows] : change.tables) {
+    if (RuleOf(*model.tables().Find(name), model.groups()).takes_gradients())
+      squares += rows.SumOfSquares();
+  }
+  for (const auto& [id, source] : change.dense.gradients) {
     const DenseTensor& tensor = state.tensors()[id];
     if (!state.RuleOf(tensor).takes_gradients()) continue;
     ForEachPart({source, tensor.range.count},
@@ -37,26 +44,28 @@ absl::StatusOr<Model::Prepared> Model::Prepare(const storage::Record& record,
   return Prepared();
 }
 
-absl::StatusOr<DenseChange> Model::CheckStep(const v1::StepRequest& step, const Payload& payload,
-                                             std::optional<Groups>& groups) const {
+absl::StatusOr<StepChange> Model::CheckStep(const v1::StepRequest& step, const Payload& payload,
+                                            std::optional<Groups>& groups) const {
   if (step.has_set()) {
     if (HasControls(step.set())) {
       return absl::InvalidArgumentError("a step can set only optimizers' options; use Edit");
     }
     GS_ASSIGN_OR_RETURN(groups, groups_.With(step.set(), /*may_add=*/false));
+    GS_RETURN_IF_ERROR(tables_.CheckRules(*groups));
   }
-  return ValidateStep(step, payload, state_);
+  return ValidateStep(step, payload, state_, tables_);
 }
 
 absl::StatusOr<Model::Prepared> Model::PrepareStep(const v1::StepRequest& step,
                                                    const Payload& payload) const {
   Prepared prepared;
-  GS_ASSIGN_OR_RETURN(DenseChange change, CheckStep(step, payload, prepared.groups));
-  change.rate_factor = RateFactor(controls_.schedule(), step_);
+  GS_ASSIGN_OR_RETURN(StepChange change, CheckStep(step, payload, prepared.groups));
+  change.dense.rate_factor = RateFactor(controls_.schedule(), step_);
   if (controls_.clip_norm() != 0) {
-    change.gradient_scale = ClipScale(controls_.clip_norm(), change, state_, payload);
+    change.dense.gradient_scale = ClipScale(controls_.clip_norm(), change, *this, payload);
   }
-  GS_RETURN_IF_ERROR(Reserve(std::move(change), prepared));
+  GS_ASSIGN_OR_RETURN(prepared.tables, tables_.PlanStep(std::move(change.tables)));
+  GS_RETURN_IF_ERROR(Reserve(std::move(change.dense), payload, prepared));
   return prepared;
 }
 
@@ -65,27 +74,40 @@ absl::StatusOr<Model::Prepared> Model::PrepareEdit(const v1::EditRequest& edit,
   Prepared prepared;
   GS_ASSIGN_OR_RETURN(prepared.controls, MergeControls(controls_, edit.set()));
   GS_ASSIGN_OR_RETURN(prepared.groups, groups_.With(edit.set(), /*may_add=*/true));
-  GS_ASSIGN_OR_RETURN(DenseChange change, ValidateEdit(edit, payload, state_, *prepared.groups));
-  GS_RETURN_IF_ERROR(Reserve(std::move(change), prepared));
+  GS_RETURN_IF_ERROR(tables_.CheckRules(*prepared.groups));
+  GS_RETURN_IF_ERROR(CheckNamesApart(edit, state_, tables_));
+  PayloadCursor cursor(payload);
+  GS_ASSIGN_OR_RETURN(DenseChange change, ValidateEdit(edit, cursor, state_, *prepared.groups));
+  GS_ASSIGN_OR_RETURN(prepared.tables,
+                      tables_.ValidateEdit(edit, cursor, *prepared.groups, memory_));
+  GS_RETURN_IF_ERROR(cursor.Finish());
+  GS_RETURN_IF_ERROR(Reserve(std::move(change), payload, prepared));
   return prepared;
 }
 
-absl::Status Model::Reserve(DenseChange change, Prepared& prepared) const {
+absl::Status Model::Reserve(DenseChange change, const Payload& payload, Prepared& prepared) const {
   if (prepared.groups) change.rules = prepared.groups->rules();
   size_t added = 0;
   for (const DenseTensor& tensor : change.added) added += tensor.range.count * sizeof(float);
   // Planning takes time in proportion to the size, so turn an absurd one away first.
   GS_RETURN_IF_ERROR(memory_.CouldFit(added));
   const DensePlan& plan = prepared.plan = state_.Plan(std::move(change));
-  if (plan.growth_bytes != 0) {
+  size_t growth = plan.growth_bytes;
+  size_t copies = plan.copy_bytes;
+  size_t rows = 0;
+  for (const auto& [name, table] : prepared.tables.plans) {
+    growth += table.growth_bytes;
+    copies += table.copy_bytes;
+    rows = 2 * payload.bytes();  // A push like this one, and as many rows looked up.
+  }
+  if (growth != 0) {
     // A session needs room for one gradient to take a step, and for a round's sum beside it.
     const bool sums = (prepared.controls ? *prepared.controls : controls_).mode().has_sync();
-    const size_t gradient = added + state_.parameter_count() * sizeof(float);
-    GS_RETURN_IF_ERROR(memory_.CouldFit(plan.growth_bytes + gradient * (sums ? 2 : 1)));
+    const size_t gradient = added + state_.parameter_count() * sizeof(float) + rows;
+    GS_RETURN_IF_ERROR(memory_.CouldFit(growth + gradient * (sums ? 2 : 1)));
   }
-  const size_t bytes = plan.growth_bytes + plan.copy_bytes;
-  std::optional<Reservation> memory = memory_.TryReserve(bytes);
-  if (!memory) return absl::AbortedError(NoRoomError(bytes).message());
+  std::optional<Reservation> memory = memory_.TryReserve(growth + copies);
+  if (!memory) return absl::AbortedError(NoRoomError(growth + copies).message());
   prepared.memory = *std::move(memory);
   return absl::OkStatus();
 }
@@ -118,9 +140,12 @@ void Model::CountStep(const storage::Record& record) {
 
 void Model::CountEdit(const storage::Record& record, const Prepared& prepared) {
   const v1::EditRequest& edit = record.edit();
-  if (!prepared.plan.change.loads.empty()) ++version_;
+  const TableChange& tables = prepared.tables;
+  if (!prepared.plan.change.loads.empty() || !tables.installed.empty() || !tables.plans.empty())
+    ++version_;
   if (edit.has_step()) step_ = edit.step();
-  if (std::ranges::any_of(edit.load(), [](const auto& t) { return t.accumulator().empty(); })) {
+  if (!edit.records().empty() ||
+      std::ranges::any_of(edit.load(), [](const auto& t) { return t.accumulator().empty(); })) {
     diverged_ = false;
   }
   if (prepared.controls->mode().kind_case() != mode().kind_case()) {
@@ -132,7 +157,15 @@ DenseUpdate Model::Write(Prepared prepared, const Payload& payload) {
   if (prepared.groups) groups_ = *std::move(prepared.groups);
   if (prepared.controls) controls_ = *std::move(prepared.controls);
   memory_.AddState(static_cast<ptrdiff_t>(prepared.plan.growth_bytes));
-  return state_.Apply(std::move(prepared.plan), payload, std::move(prepared.memory), version_);
+  const DenseChange& change = prepared.plan.change;
+  const Operands scalars{.gradient_scale = change.gradient_scale,
+                         .rate_factor = change.rate_factor};
+  const bool in_range =
+      tables_.Apply(std::move(prepared.tables), groups_, scalars, prepared.memory);
+  DenseUpdate update =
+      state_.Apply(std::move(prepared.plan), payload, std::move(prepared.memory), version_);
+  update.in_range &= in_range;
+  return update;
 }
 
 absl::Status Model::CheckJoinable(const v1::OpenRequest& open) const {
@@ -140,6 +173,8 @@ absl::Status Model::CheckJoinable(const v1::OpenRequest& open) const {
   GS_ASSIGN_OR_RETURN(const Groups given, Groups().With(open.settings(), /*may_add=*/true));
   groups_.Compare(given, open.scheduled(), differences);
   CompareControls(open.settings(), controls_, first_controls_, differences);
+  for (const v1::Table& table : open.tables())
+    GS_RETURN_IF_ERROR(tables_.Compare(table, differences));
 
   std::vector<bool> listed(state_.tensors().size());
   for (const v1::Tensor& tensor : open.tensors()) {

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/session/groups.h"
 #include "server/session/history.h"
+#include "server/session/validate.h"
 #include "server/session/workers.h"
 #include "server/state/dense_state.h"
 #include "server/storage/checkpoint.h"
@@ -21,6 +22,7 @@ class Model {
     std::optional<Groups> groups;
     std::optional<v1::Settings> controls;
     DensePlan plan;
+    TableChange tables;
     Reservation memory;
   };
 
@@ -41,8 +43,8 @@ class Model {
   void MarkDiverged() { diverged_ = true; }
 
   // Checks a push without planning it. The groups are set if it changes an option.
-  absl::StatusOr<DenseChange> CheckStep(const v1::StepRequest& step, const Payload& payload,
-                                        std::optional<Groups>& groups) const;
+  absl::StatusOr<StepChange> CheckStep(const v1::StepRequest& step, const Payload& payload,
+                                       std::optional<Groups>& groups) const;
   absl::Status CheckJoinable(const v1::OpenRequest& open) const;
 
   Checkpoint Save() const;
@@ -61,6 +63,9 @@ class Model {
   const v1::Mode& mode() const { return controls_.mode(); }
   const Groups& groups() const { return groups_; }
   const DenseState& state() const { return state_; }
+  const Tables& tables() const { return tables_; }
+  size_t bytes() const { return state_.bytes() + tables_.bytes(); }
+  MemoryBudget& memory() const { return memory_; }
   const Workers& workers() const { return workers_; }
   Workers& workers() { return workers_; }
 
@@ -69,7 +74,7 @@ class Model {
 
   absl::StatusOr<Prepared> PrepareStep(const v1::StepRequest& step, const Payload& payload) const;
   absl::StatusOr<Prepared> PrepareEdit(const v1::EditRequest& edit, const Payload& payload) const;
-  absl::Status Reserve(DenseChange change, Prepared& prepared) const;
+  absl::Status Reserve(DenseChange change, const Payload& payload, Prepared& prepared) const;
   void CountStep(const storage::Record& record);
   void CountEdit(const storage::Record& record, const Prepared& prepared);
   DenseUpdate Write(Prepared prepared, const Payload& payload);
@@ -90,6 +95,7 @@ class Model {
   v1::Settings first_controls_;
   Groups groups_;
   DenseState state_;
+  Tables tables_;
   Workers workers_;
 };
 

@@ -3,7 +3,6 @@
 #include "proto/wire/status.h"
 #include "server/session/model.h"
 #include "server/session/selection.h"
-#include "server/session/validate.h"
 
 namespace gradserve {
 
@@ -19,6 +18,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::OpenRequest& open
   *edit.mutable_set() = open.set();
   *edit.mutable_add() = open.tensors();
   *edit.mutable_load() = open.load();
+  *edit.mutable_tables() = open.tables();
+  *edit.mutable_records() = open.records();
   edit.set_step(open.step());
   GS_ASSIGN_OR_RETURN(Prepared filled, model->PrepareEdit(edit, payload));
   model->Write(std::move(filled), payload);
@@ -42,12 +43,25 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(CheckpointReader& reader, Mem
   *open.mutable_settings() = image.first_settings();
   *open.mutable_set() = image.settings();
   *open.mutable_tensors() = image.tensors();
+  *open.mutable_tables() = image.tables();
   for (v1::Tensor& tensor : *open.mutable_tensors()) tensor.set_zeros(true);
   if (image.changed_at_size() != image.tensors_size()) {
     return absl::DataLossError("the checkpoint's description is inconsistent");
   }
   GS_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Create(open, {}, memory));
-  GS_RETURN_IF_ERROR(reader.ReadData(model->state_.ShareAll()));
+  for (const Segment& segment : model->state_.ShareAll()) {  // Nobody else holds them yet.
+    GS_RETURN_IF_ERROR(
+        reader.Read({const_cast<float*>(segment.values.data()), segment.values.size()}));
+  }
+  for (const v1::Table& saved : image.tables()) {
+    Table& table = *model->tables_.Find(saved.name());
+    const absl::Status loaded =
+        table.Load(saved.held(), std::bind_front(&CheckpointReader::Read, &reader),
+                   RuleOf(table, model->groups_), /*check=*/false);
+    if (absl::IsInvalidArgument(loaded)) return Damaged(reader.path(), "a table holds a key twice");
+    GS_RETURN_IF_ERROR(loaded);
+  }
+  GS_RETURN_IF_ERROR(reader.Finish());
 
   for (int id = 0; id < image.changed_at_size(); ++id) {
     model->state_.SetChangedAt(id, image.changed_at(id));
@@ -91,6 +105,10 @@ Checkpoint Model::Save() const {
     DescribeTensor(id, state_, groups_, *image.add_tensors());
     image.add_changed_at(state_.tensors()[id].changed_at);
   }
+  for (const auto& [name, table] : tables_.all()) {
+    table->Describe(*image.add_tables());
+    table->Snapshot(checkpoint.tables);
+  }
   image.set_first_tensor_count(first_tensor_count_);
   workers_.Save(image);
   image.set_creator(creator_);
@@ -114,10 +132,12 @@ void Model::Describe(v1::SessionInfo& info, bool brief) const {
   info.set_tensor_count(state_.tensors().size());
   info.set_parameter_count(state_.parameter_count());
   info.set_connected_workers(workers_.CountConnected());
-  info.set_bytes(state_.bytes());
+  info.set_bytes(bytes());
+  info.set_row_count(tables_.row_count());
   info.set_diverged(diverged_);
   if (loss_) info.set_loss(*loss_);
   if (brief) return;
+  for (const auto& [name, table] : tables_.all()) table->Describe(*info.add_tables());
   for (uint32_t id = 0; id < state_.tensors().size(); ++id) {
     DescribeTensor(id, state_, groups_, *info.add_tensors());
   }

@@ -18,6 +18,7 @@ storage::Record RecordOf(const v1::StepRequest& step) {
   v1::StepRequest& kept = *record.mutable_step();
   *kept.mutable_tensor_ids() = step.tensor_ids();
   *kept.mutable_gradients() = step.gradients();
+  *kept.mutable_rows() = step.rows();
   if (step.has_set()) *kept.mutable_set() = step.set();
   if (step.has_loss()) kept.set_loss(step.loss());
   if (step.has_weight()) kept.set_weight(step.weight());
@@ -36,7 +37,7 @@ absl::Status Pacer::Push(Call& call, Worker* worker, Clock::time_point now) {
   const v1::StepRequest& step = call.request.step();
   const std::string& id = step.identity().worker();
   GS_ASSIGN_OR_RETURN(Selection selection,
-                      Selection::Make(step.reply(), model_.state(), call.max_reply_bytes));
+                      Selection::Make(step.reply(), model_, call.max_reply_bytes));
   Waiter waiter{step.identity(), std::move(selection), call.replier, v1::OUTCOME_APPLIED, now};
   if (step.skip()) waiter.outcome = v1::OUTCOME_SKIPPED;
   if (worker != nullptr) {
@@ -111,9 +112,8 @@ absl::Status Pacer::PushToRound(Call& call, Waiter waiter) {
   }
   if (waiter.outcome == v1::OUTCOME_APPLIED) {
     std::optional<Groups> groups;
-    GS_ASSIGN_OR_RETURN(const DenseChange change, model_.CheckStep(step, call.payload, groups));
-    GS_RETURN_IF_ERROR(sum_.Reserve(model_.state()));
-    sum_.Fold(step, change, call.payload, model_.state());
+    GS_ASSIGN_OR_RETURN(const StepChange change, model_.CheckStep(step, call.payload, groups));
+    GS_RETURN_IF_ERROR(sum_.Fold(step, change, call.payload, model_.state()));
     if (sum_.pushes() == model_.mode().sync().quorum()) quorum_reached_ = now;
   }
   call.payload = {};
@@ -221,7 +221,7 @@ Pacer::Wake Pacer::AdvanceRound(Clock::time_point now) {
 
 bool Pacer::CloseRound(Clock::time_point now) {
   absl::StatusOr<DenseUpdate> update = DenseUpdate();
-  if (sum_.pushes() > 0) update = ledger_.Commit(sum_.Finish(model_.state()), sum_.mean());
+  if (sum_.pushes() > 0) update = ledger_.Commit(sum_.Finish(model_), sum_.mean());
   const Clock::time_point give_up =
       first_arrival_ + 2 * FromSeconds(model_.mode().sync().timeout());
   if (absl::IsAborted(update.status()) && now < give_up) return false;

@@ -38,6 +38,7 @@ class Pacer {
 
   bool idle() const { return waiting_.empty() && sum_.pushes() == 0; }
   bool Awaits(const std::string& id, const Worker& worker) const;
+  size_t row_floats() const { return sum_.row_floats(); }
   uint64_t dropped() const { return dropped_; }
 
  private:

@@ -31,6 +31,36 @@ absl::StatusOr<size_t> PayloadCursor::Take(const char* kind, const DenseTensor& 
   return range.start;
 }
 
+absl::StatusOr<SummedRows> PayloadCursor::TakeRows(const char* kind, const v1::Rows& rows,
+                                                   size_t width) {
+  // No payload is so large, and the product below cannot overflow.
+  const size_t count = std::min<size_t>(width, uint64_t{1} << 36) * rows.keys_size();
+  GS_ASSIGN_OR_RETURN(
+      const size_t source,
+      Take(kind, {rows.name(), {rows.keys_size(), static_cast<int64_t>(width)}, 0, {0, count}}));
+  SummedRows summed(KeysOf(rows), width, payload_, source);
+  if (const std::optional<uint64_t> key = summed.FindOverflow()) {
+    return WithReason(
+        absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(rows.name()), " repeats key ",
+                                                *key, ", whose sum is past 2^50")),
+        v1::REASON_BAD_VALUE);
+  }
+  return summed;
+}
+
+absl::StatusOr<FloatSource> PayloadCursor::TakeRaw(size_t count) {
+  if (count > payload_.count() - position_) {
+    return absl::InvalidArgumentError(absl::StrCat("its records have ",
+                                                   (payload_.count() - position_) * sizeof(float),
+                                                   " bytes; expected ", count * sizeof(float)));
+  }
+  return [&payload = payload_,
+          next = std::exchange(position_, position_ + count)](std::span<float> into) mutable {
+    payload.CopyTo({std::exchange(next, next + into.size()), into.size()}, into.data());
+    return absl::OkStatus();
+  };
+}
+
 absl::Status PayloadCursor::Finish() const {
   if (position_ == payload_.count()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("the request holds ", payload_.count(),

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "server/optim/magnitude.h"
 #include "server/state/dense_state.h"
+#include "server/state/table.h"
 
 namespace gradserve {
 
@@ -16,6 +17,11 @@ class PayloadCursor {
   // Returns where the values for `tensor` start. `kind` is what an error calls them.
   absl::StatusOr<size_t> Take(const char* kind, const DenseTensor& tensor,
                               float min = -kMaxMagnitude, float max = kMaxMagnitude);
+
+  // The same for the rows of `rows`, which has `width` floats for each key.
+  absl::StatusOr<SummedRows> TakeRows(const char* kind, const v1::Rows& rows, size_t width);
+  // For `count` floats that the caller checks.
+  absl::StatusOr<FloatSource> TakeRaw(size_t count);
 
   // Fails if values are left over.
   absl::Status Finish() const;

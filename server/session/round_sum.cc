@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "proto/wire/options.h"
+#include "proto/wire/status.h"
 #include "server/optim/reduce.h"
 #include "server/session/workers.h"
 
@@ -21,11 +22,12 @@ void ForEachPair(Range source, size_t destination, const auto& visit) {
 
 }  // namespace
 
-absl::Status RoundSum::Reserve(const DenseState& state) {
-  if (const size_t count = state.parameter_count(); count > capacity_) {
-    std::optional<Reservation> room = memory_.TryReserve(count * sizeof(float));
-    if (!room) return absl::AbortedError(NoRoomError(count * sizeof(float)).message());
-    Payload larger = Payload::Scratch(count, *std::move(room));
+absl::Status RoundSum::Reserve(const DenseState& state, size_t row_floats) {
+  if (size_t count = state.parameter_count() + std::max(row_floats, row_floats_);
+      count > capacity_) {
+    count += row_floats / 2;
+    GS_ASSIGN_OR_RETURN(Reservation room, memory_.Reserve(count * sizeof(float)));
+    Payload larger = Payload::Scratch(count, std::move(room));
     if (pushes() > 0) {
       ForEachPart({0, capacity_},
                   [&](Range part) { values_.CopyTo(part, larger.Mutable(part).data()); });
@@ -41,13 +43,60 @@ absl::Status RoundSum::Reserve(const DenseState& state) {
   return absl::OkStatus();
 }
 
-void RoundSum::Fold(const v1::StepRequest& step, const DenseChange& change, const Payload& payload,
-                    const DenseState& state) {
+absl::Status RoundSum::ReserveRows(const StepChange& change, const DenseState& state) {
+  size_t floats = 0;
+  size_t count = 0;
+  const auto count_new = [&](const std::string& name, const SummedRows& rows) {
+    const auto held = rows_.find(name);
+    const auto is_new = [&](uint64_t key) {
+      return held == rows_.end() || !held->second.places.contains(key);
+    };
+    const size_t added = std::ranges::count_if(rows.keys(), is_new);
+    count += added;
+    floats += added * rows.width();
+  };
+  for (const auto& [name, rows] : change.tables) count_new(name, rows);
+  for (const auto& [id, rows] : change.dense.row_gradients)
+    count_new(state.tensors()[id].name, rows);
+  // The round's record must stay well within protobuf's 2 GiB.
+  if (row_count_ + count > size_t{1} << 27) {
+    return absl::ResourceExhaustedError("its round would have more than 2^27 different keys");
+  }
+  GS_RETURN_IF_ERROR(Reserve(state, row_floats_ + floats));
+  constexpr size_t kBytesAKey = 48;
+  GS_ASSIGN_OR_RETURN(Reservation room,
+                      memory_.Reserve(floats * sizeof(float) + count * kBytesAKey));
+  row_memory_.Merge(std::move(room));
+  row_floats_ += floats;
+  row_count_ += count;
+  return absl::OkStatus();
+}
+
+void RoundSum::FoldRows(const std::string& name, const SummedRows& rows, float weight) {
+  RowSum& sum = rows_[name];
+  sum.width = rows.width();
+  sum.places.reserve(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const auto [entry, is_new] = sum.places.try_emplace(rows.keys()[i], sum.keys.size());
+    if (is_new) {
+      sum.keys.push_back(entry->first);
+      sum.weights.push_back(0);
+      sum.values.resize(sum.values.size() + sum.width);
+    }
+    Accumulate({rows[i], sum.width}, weight, !is_new,
+               sum.values.data() + entry->second * sum.width);
+    sum.weights[entry->second] += weight;
+  }
+}
+
+absl::Status RoundSum::Fold(const v1::StepRequest& step, const StepChange& change,
+                            const Payload& payload, const DenseState& state) {
+  GS_RETURN_IF_ERROR(ReserveRows(change, state));
   const double given = step.has_weight() ? step.weight() : 1;
   // A power of two brings the weights near 1 without rounding, and so keeps the sum in range.
   if (pushes() == 0) unit_ = std::exp2(-std::ilogb(given));
   const auto weight = static_cast<float>(given * unit_);
-  for (const DenseChange::Gradient& gradient : change.gradients) {
+  for (const DenseChange::Gradient& gradient : change.dense.gradients) {
     const uint32_t id = gradient.tensor;
     ForEachPair(
         {gradient.source, state.tensors()[id].range.count}, starts_[id], [&](Range from, Range to) {
@@ -55,6 +104,9 @@ void RoundSum::Fold(const v1::StepRequest& step, const DenseChange& change, cons
         });
     weights_[id] += weight;
   }
+  for (const auto& [name, rows] : change.tables) FoldRows(name, rows, weight);
+  for (const auto& [id, rows] : change.dense.row_gradients)
+    FoldRows(state.tensors()[id].name, rows, weight);
   total_weight_ += weight;
   if (step.has_loss()) {
     loss_sum_ += weight * step.loss();
@@ -66,10 +118,32 @@ void RoundSum::Fold(const v1::StepRequest& step, const DenseChange& change, cons
     }
   }
   AddContributor(step.identity(), record_);
+  return absl::OkStatus();
 }
 
-const storage::Record& RoundSum::Finish(const DenseState& state) {
+void RoundSum::AddRowsToWholes(const DenseState& state) {
+  std::erase_if(rows_, [&](const auto& entry) {
+    const std::optional<uint32_t> id = state.Find(entry.first);
+    if (!id || weights_[*id] == 0) return false;
+    const RowSum& sum = entry.second;
+    const bool assigned = !state.RuleOf(state.tensors()[*id]).takes_gradients();
+    for (size_t i = 0; i < sum.keys.size(); ++i) {
+      // Values are averaged over those who pushed them, but Finish divides all rows alike.
+      const auto share =
+          static_cast<float>(assigned ? weights_[*id] / (weights_[*id] + sum.weights[i]) : 1);
+      const float* next = sum.values.data() + i * sum.width;
+      ForEachPart({starts_[*id] + sum.keys[i] * sum.width, sum.width}, [&](Range part) {
+        for (float& value : values_.Mutable(part)) value = (value + *next++) * share;
+      });
+    }
+    return true;
+  });
+}
+
+const storage::Record& RoundSum::Finish(const Model& model) {
   if (std::exchange(finished_, true)) return record_;
+  const DenseState& state = model.state();
+  AddRowsToWholes(state);
   v1::StepRequest& step = *record_.mutable_step();
   if (loss_weight_ != 0) step.set_loss(loss_sum_ / loss_weight_);
   size_t end = 0;
@@ -85,6 +159,22 @@ const storage::Record& RoundSum::Finish(const DenseState& state) {
     step.add_tensor_ids(id);
     end += tensor.range.count;
   }
+  for (auto& [name, sum] : rows_) {
+    const Table* table = model.tables().Find(name);
+    const Rule& rule = table != nullptr ? RuleOf(*table, model.groups())
+                                        : state.RuleOf(state.tensors()[*state.Find(name)]);
+    for (size_t i = 0; i < sum.keys.size(); ++i) {
+      const auto weight =
+          static_cast<float>(rule.takes_gradients() ? total_weight_ : sum.weights[i]);
+      const std::span row(sum.values.data() + i * sum.width, sum.width);
+      Divide(row, weight, row.data());
+    }
+    values_.CopyFrom(sum.values.data(), {end, sum.values.size()});
+    end += sum.values.size();
+    v1::Rows& rows = *step.add_rows();
+    rows.set_name(name);
+    rows.mutable_keys()->Add(sum.keys.begin(), sum.keys.end());
+  }
   values_.Resize(end);
   return record_;
 }
@@ -92,6 +182,9 @@ const storage::Record& RoundSum::Finish(const DenseState& state) {
 void RoundSum::Clear() {
   std::ranges::fill(weights_, 0);
   total_weight_ = loss_sum_ = loss_weight_ = 0;
+  rows_.clear();
+  row_floats_ = row_count_ = 0;
+  row_memory_ = {};
   record_.Clear();
   finished_ = false;
 }

@@ -1,10 +1,12 @@
 // The weighted sum of a round's gradients, folded as they arrive. Not thread-safe.
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
-#include "server/state/dense_state.h"
-#include "server/storage/format.pb.h"
+#include "absl/container/flat_hash_map.h"
+#include "server/session/model.h"
 
 namespace gradserve {
 
@@ -15,26 +17,45 @@ class RoundSum {
 
   // Makes room for one gradient, and keeps it: staged pushes could otherwise fill the budget while
   // they wait for it. ABORTED means that memory is short for now.
-  absl::Status Reserve(const DenseState& state);
+  absl::Status Reserve(const DenseState& state, size_t row_floats = 0);
 
-  // `change` is the validated form of `step`. Call Reserve first.
-  void Fold(const v1::StepRequest& step, const DenseChange& change, const Payload& payload,
-            const DenseState& state);
+  // `change` is the validated form of `step`. Changes nothing if it fails.
+  absl::Status Fold(const v1::StepRequest& step, const StepChange& change, const Payload& payload,
+                    const DenseState& state);
 
   // Turns the sum into the mean, if it has not yet. The record's payload is `mean()`.
-  const storage::Record& Finish(const DenseState& state);
+  const storage::Record& Finish(const Model& model);
   const Payload& mean() const { return values_; }
   bool finished() const { return finished_; }
 
   size_t pushes() const { return record_.contributors_size(); }
+  size_t row_floats() const { return row_floats_; }
   void Clear();
 
  private:
+  // The rows that the round has for one table or tensor, in the order of their arrival.
+  struct RowSum {
+    size_t width = 0;
+    absl::flat_hash_map<uint64_t, size_t> places;
+    std::vector<uint64_t> keys;
+    std::vector<float> values;
+    std::vector<double> weights;
+  };
+
+  absl::Status ReserveRows(const StepChange& change, const DenseState& state);
+  void FoldRows(const std::string& name, const SummedRows& rows, float weight);
+  // For tensors that one worker pushed whole and another by rows.
+  void AddRowsToWholes(const DenseState& state);
+
   MemoryBudget& memory_;
-  Payload values_;  // Every tensor, end to end.
+  Payload values_;  // Every tensor, end to end, and then room for the rows.
   size_t capacity_ = 0;
   std::vector<size_t> starts_;
   std::vector<double> weights_;  // By tensor, of the pushes that had it.
+  std::map<std::string, RowSum> rows_;
+  size_t row_floats_ = 0;
+  size_t row_count_ = 0;
+  Reservation row_memory_;
   double unit_ = 0;
   double total_weight_ = 0;
   double loss_sum_ = 0;

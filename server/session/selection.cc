@@ -28,10 +28,11 @@ Selection::Selection(const v1::Selection& request)
   if (request.has_if_newer_than()) if_newer_than_ = request.if_newer_than();
 }
 
-absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const DenseState& state,
+absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const Model& model,
                                           size_t max_bytes) {
+  const DenseState& state = model.state();
   Selection selection(request);
-  if (request.none()) return selection;
+  GS_ASSIGN_OR_RETURN(selection.lookups_, Lookups::Make(request, model));
   std::vector<uint32_t>& ids = selection.ids_;
   for (const uint32_t id : request.tensor_ids()) {
     GS_RETURN_IF_ERROR(CheckTensorId(state, id));
@@ -42,12 +43,17 @@ absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const De
   }
   if (!std::ranges::is_sorted(ids)) std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
-  if (ids.empty()) {
+  if (request.none()) {
+    ids.clear();
+  } else if (ids.empty()) {
     ids.resize(state.tensors().size());
     std::iota(ids.begin(), ids.end(), 0);
+    std::erase_if(ids, [&](uint32_t id) {
+      return std::ranges::binary_search(selection.lookups_.tensors(), id);
+    });
   }
 
-  size_t bytes = 0;
+  size_t bytes = selection.lookups_.bytes();
   for (const uint32_t id : ids) {
     const DenseTensor& tensor = state.tensors()[id];
     size_t columns = 1;
@@ -65,10 +71,11 @@ absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const De
   return selection;
 }
 
-std::vector<Segment> Selection::Take(const DenseState& state, const Groups& groups,
-                                     v1::Snapshot& snapshot) {
-  std::vector<Segment> data;
-  if (snapshot.version() <= if_newer_than_) return data;
+void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
+  if (snapshot.version() <= if_newer_than_) return;
+  const DenseState& state = model.state();
+  const Groups& groups = model.groups();
+  std::vector<Segment>& data = reply.data;
   for (const uint32_t id : ids_) {
     const DenseTensor& tensor = state.tensors()[id];
     if (tensor.changed_at <= changed_since_) continue;
@@ -94,7 +101,7 @@ std::vector<Segment> Selection::Take(const DenseState& state, const Groups& grou
     }
   }
   for (const Range range : ranges_) state.Share(kParameterColumn, range, data);
-  return data;
+  lookups_.Take(model, snapshot, reply);
 }
 
 size_t Selection::FloatsBelow(size_t position) {

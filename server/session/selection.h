@@ -5,8 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/session/call.h"
-#include "server/session/groups.h"
-#include "server/state/dense_state.h"
+#include "server/session/lookups.h"
 
 namespace gradserve {
 
@@ -15,11 +14,13 @@ void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups, 
 class Selection {
  public:
   // Checks `request` before anything is changed.
-  static absl::StatusOr<Selection> Make(const v1::Selection& request, const DenseState& state,
+  static absl::StatusOr<Selection> Make(const v1::Selection& request, const Model& model,
                                         size_t max_bytes);
 
-  // Lists the chosen tensors in `snapshot`, which has its version, and returns their values.
-  std::vector<Segment> Take(const DenseState& state, const Groups& groups, v1::Snapshot& snapshot);
+  // Whether Take copies from tensors, and so cannot come before their update has run.
+  bool copies_tensors() const { return !lookups_.tensors().empty(); }
+  // Lists what is chosen in `snapshot`, which has its version, and puts the values in `reply`.
+  void Take(const Model& model, v1::Snapshot& snapshot, Reply& reply);
 
   // How many of the taken floats are final once the parameters below `position` are.
   size_t FloatsBelow(size_t position);
@@ -32,6 +33,7 @@ class Selection {
   bool accumulators_;
   uint32_t known_tensors_;
   std::vector<uint32_t> ids_;
+  Lookups lookups_;
   std::vector<Range> ranges_;
   size_t ranges_passed_ = 0;
   size_t floats_passed_ = 0;

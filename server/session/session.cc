@@ -117,10 +117,10 @@ absl::Status Session::Pull(Call& call) {
   const v1::PullRequest& pull = call.request.pull();
   GS_RETURN_IF_ERROR(CheckHistory(pull.identity()));
   GS_ASSIGN_OR_RETURN(Selection selection,
-                      Selection::Make(pull.reply(), model().state(), call.max_reply_bytes));
+                      Selection::Make(pull.reply(), model(), call.max_reply_bytes));
   Reply reply;
   v1::PullResponse& response = *reply.header.mutable_pull();
-  reply.data = ledger_.Snapshot(selection, *response.mutable_snapshot());
+  ledger_.Snapshot(selection, *response.mutable_snapshot(), reply);
   if (pull.with_settings()) {
     *response.mutable_settings() = model().Settings();
     *response.mutable_first_settings() = model().Settings(/*first=*/true);
@@ -144,7 +144,7 @@ absl::Status Session::Edit(Call& call, Clock::time_point now) {
   Reply reply;
   v1::EditResponse& response = *reply.header.mutable_edit();
   response.set_outcome(repeated ? v1::OUTCOME_REPEATED : v1::OUTCOME_APPLIED);
-  model().Describe(*response.mutable_info(), /*brief=*/edit.add().empty());
+  model().Describe(*response.mutable_info(), /*brief=*/edit.add().empty() && edit.tables().empty());
   call.payload = {};
   ledger_.Acknowledge(call.replier, std::move(reply));
   return absl::OkStatus();
@@ -161,7 +161,9 @@ absl::Status Session::CheckEdit(const v1::EditRequest& edit, const Worker* edito
       (model().workers().CountConnected() > own || !pacer_.idle())) {
     return Refused(v1::REASON_IN_USE, "cannot change its mode while other workers are connected");
   }
-  return edit.load().empty() ? absl::OkStatus() : CheckSolo(edit.identity().worker());
+  const bool overwrites =
+      !edit.load().empty() || !edit.load_rows().empty() || !edit.records().empty();
+  return overwrites ? CheckSolo(edit.identity().worker()) : absl::OkStatus();
 }
 
 absl::Status Session::Close(Call& call) {

@@ -35,7 +35,8 @@ class Session {
 
   const Model& model() const { return ledger_.model(); }
   bool has_large_rounds() const {
-    return !pacer_.idle() && model().state().parameter_count() > kInlineFloats;
+    return !pacer_.idle() &&
+           model().state().parameter_count() + pacer_.row_floats() > kInlineFloats;
   }
   void Describe(v1::SessionInfo& info, bool brief) const;
 

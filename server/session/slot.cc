@@ -72,7 +72,8 @@ absl::Status Slot::Open(Call& call, Clock::time_point now) {
   GS_RETURN_IF_ERROR(Install(Ledger::Create(std::move(model), resources_), now));
   const DenseState& state = session_->model().state();
   spdlog::info("session {} created: {} tensors, {} parameters, {}", Quote(name_),
-               state.tensors().size(), state.parameter_count(), BytesText(state.bytes()));
+               state.tensors().size(), state.parameter_count(),
+               BytesText(session_->model().bytes()));
   return session_->Handle(call, now);
 }
 

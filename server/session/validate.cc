@@ -31,8 +31,8 @@ absl::Status CheckShape(const char* kind, const v1::Tensor& given, const DenseTe
 
 class EditValidator {
  public:
-  EditValidator(const Payload& payload, const DenseState& state, const Groups& groups)
-      : cursor_(payload), state_(state), groups_(groups) {}
+  EditValidator(PayloadCursor& cursor, const DenseState& state, const Groups& groups)
+      : cursor_(cursor), state_(state), groups_(groups) {}
 
   absl::Status Add(const v1::Tensor& given) {
     GS_RETURN_IF_ERROR(CheckName("tensor", given.name(), kMaxTensorNameBytes));
@@ -43,6 +43,9 @@ class EditValidator {
     if (!count.ok()) return Invalid("tensor", given.name(), count.status().message());
     const absl::StatusOr<uint32_t> group = groups_.Find(given.group());
     if (!group.ok()) return Annotate(group.status(), "tensor " + Quote(given.name()));
+    if (const auto& first = groups_.rules()[*group]->accumulators()[0]; first && first->one_a_row) {
+      return Invalid("tensor", given.name(), "has a rule that is for tables; give it another");
+    }
     DenseTensor tensor{
         given.name(), {given.shape().begin(), given.shape().end()}, *group, Range{0, *count}};
 
@@ -102,10 +105,7 @@ class EditValidator {
                    "; it has ", names.empty() ? "none" : names);
   }
 
-  absl::StatusOr<DenseChange> Finish() && {
-    GS_RETURN_IF_ERROR(cursor_.Finish());
-    return std::move(change_);
-  }
+  DenseChange Finish() && { return std::move(change_); }
 
  private:
   const DenseTensor& Tensor(uint32_t id) const {
@@ -127,7 +127,7 @@ class EditValidator {
     return absl::OkStatus();
   }
 
-  PayloadCursor cursor_;
+  PayloadCursor& cursor_;
   const DenseState& state_;
   const Groups& groups_;
   DenseChange change_;
@@ -149,15 +149,15 @@ absl::Status CheckTensorId(const DenseState& state, uint32_t id) {
       absl::StrCat("no tensor has id ", id, "; expected one below ", state.tensors().size()));
 }
 
-absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Payload& payload,
-                                         const DenseState& state) {
+absl::StatusOr<StepChange> ValidateStep(const v1::StepRequest& step, const Payload& payload,
+                                        const DenseState& state, const Tables& tables) {
   if (step.has_weight() && !(step.weight() >= kMinWeight && step.weight() <= kMaxWeight)) {
     return absl::InvalidArgumentError(absl::StrCat("the weight is ", step.weight(),
                                                    "; expected a number in [", kMinWeight, ", ",
                                                    kMaxWeight, "]"));
   }
-  DenseChange change;
-  std::vector<DenseChange::Gradient>& gradients = change.gradients;
+  StepChange change;
+  std::vector<DenseChange::Gradient>& gradients = change.dense.gradients;
   gradients.reserve(step.tensor_ids_size() + step.gradients_size());
   PayloadCursor cursor(payload);
   const auto take = [&](uint32_t id) -> absl::Status {
@@ -177,26 +177,56 @@ absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Payl
     }
     GS_RETURN_IF_ERROR(take(id));
   }
-  GS_RETURN_IF_ERROR(cursor.Finish());
 
   constexpr auto kId = &DenseChange::Gradient::tensor;
   if (!std::ranges::is_sorted(gradients, {}, kId)) std::ranges::sort(gradients, {}, kId);
   if (const auto twice = std::ranges::adjacent_find(gradients, {}, kId); twice != gradients.end()) {
     return Invalid("gradient", state.tensors()[twice->tensor].name, "is listed twice");
   }
+
+  absl::flat_hash_set<std::string> sparse;
+  for (const v1::Rows& given : step.rows()) {
+    GS_ASSIGN_OR_RETURN(const RowOwner owner, FindOwner(given, state, tables));
+    if (!sparse.insert(given.name()).second ||
+        (owner.table == nullptr && std::ranges::binary_search(gradients, owner.tensor, {}, kId))) {
+      return Invalid("gradient", given.name(), "is listed twice");
+    }
+    GS_ASSIGN_OR_RETURN(SummedRows rows, cursor.TakeRows("gradient", given, owner.width));
+    if (owner.table != nullptr) {
+      change.tables.emplace(given.name(), std::move(rows));
+    } else {
+      change.dense.row_gradients.push_back({owner.tensor, std::move(rows)});
+    }
+  }
+  GS_RETURN_IF_ERROR(cursor.Finish());
   return change;
 }
 
-absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Payload& payload,
+absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, PayloadCursor& cursor,
                                          const DenseState& state, const Groups& groups) {
   if (edit.step() > kMaxSteps) {
     return absl::InvalidArgumentError(
         absl::StrCat("the step is ", edit.step(), "; expected at most 2^62"));
   }
-  EditValidator validator(payload, state, groups);
+  EditValidator validator(cursor, state, groups);
   for (const v1::Tensor& tensor : edit.add()) GS_RETURN_IF_ERROR(validator.Add(tensor));
   for (const v1::Tensor& tensor : edit.load()) GS_RETURN_IF_ERROR(validator.Load(tensor));
   return std::move(validator).Finish();
+}
+
+absl::Status CheckNamesApart(const v1::EditRequest& edit, const DenseState& state,
+                             const Tables& tables) {
+  absl::flat_hash_set<std::string> added;
+  for (const v1::Table& table : edit.tables()) {
+    if (state.Find(table.name())) return Invalid("table", table.name(), "has a tensor's name");
+    added.insert(table.name());
+  }
+  for (const v1::Tensor& tensor : edit.add()) {
+    if (added.contains(tensor.name()) || tables.Find(tensor.name()) != nullptr) {
+      return Invalid("tensor", tensor.name(), "has a table's name");
+    }
+  }
+  return absl::OkStatus();
 }
 
 void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Groups& groups,

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "server/session/call.h"
 #include "server/session/groups.h"
+#include "server/session/tables.h"
 #include "server/state/dense_state.h"
 
 namespace gradserve {
@@ -15,12 +16,20 @@ namespace gradserve {
 absl::StatusOr<uint32_t> FindTensor(const DenseState& state, const std::string& name);
 absl::Status CheckTensorId(const DenseState& state, uint32_t id);
 
-absl::StatusOr<DenseChange> ValidateStep(const v1::StepRequest& step, const Payload& payload,
-                                         const DenseState& state);
+struct StepChange {
+  DenseChange dense;
+  std::map<std::string, SummedRows> tables;
+};
 
-// `groups` already has the edit's settings.
-absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, const Payload& payload,
+absl::StatusOr<StepChange> ValidateStep(const v1::StepRequest& step, const Payload& payload,
+                                        const DenseState& state, const Tables& tables);
+
+// The edit's tensors. `groups` already has its settings.
+absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, PayloadCursor& cursor,
                                          const DenseState& state, const Groups& groups);
+// A name is a tensor's or a table's, never both.
+absl::Status CheckNamesApart(const v1::EditRequest& edit, const DenseState& state,
+                             const Tables& tables);
 
 // Appends a phrase if `given` has another shape or group than the session's tensor. A script that
 // restarts may still list a tensor as assigned that has since moved to a group that trains it.

@@ -103,10 +103,16 @@ void DenseState::PlanMemory(DensePlan& plan) const {
     });
   };
   for (const DensePlan::Fill& fill : plan.fills) count(fill.column, fill.range);
-  for (const DensePlan::Run& run : plan.runs) {
-    count(kParameterColumn, run.range);
-    ForEachAccumulator(*run.rule,
-                       [&](size_t slot, const Accumulator&) { count(ColumnOf(slot), run.range); });
+  const auto count_all = [&](const Rule& rule, Range range) {
+    count(kParameterColumn, range);
+    ForEachAccumulator(rule,
+                       [&](size_t slot, const Accumulator&) { count(ColumnOf(slot), range); });
+  };
+  for (const DensePlan::Run& run : plan.runs) count_all(*run.rule, run.range);
+  const Rules& rules = plan.change.rules.empty() ? rules_ : plan.change.rules;
+  for (const auto& [id, rows] : plan.change.row_gradients) {
+    for (const uint64_t row : rows.keys())
+      count_all(*rules[tensors_[id].group], tensors_[id].Row(row));
   }
 }
 
@@ -145,6 +151,10 @@ DenseUpdate DenseState::Apply(DensePlan plan, const Payload& payload, Reservatio
     tensor.changed_at = version;
   }
 
+  for (const DenseChange::RowGradient& gradient : change.row_gradients) {
+    UpdateRows(change, gradient, reservation, update);
+    tensors_[gradient.tensor].changed_at = version;
+  }
   for (const DensePlan::Run& run : plan.runs) AddPieces(change, run, payload, reservation, update);
   for (const DenseChange::Gradient& gradient : change.gradients) {
     ++tensors_[gradient.tensor].steps;
@@ -166,17 +176,48 @@ Operand DenseState::Open(size_t column, Range part, Reservation& reservation,
   return Advance({block.data(), block.data()}, part.offset_in_block());
 }
 
+Operands DenseState::OpenAll(const DenseChange& change, const Rule& rule, Range part,
+                             Reservation& reservation, std::vector<Block>& replaced) {
+  Operands operands{.count = part.count,
+                    .gradient_scale = change.gradient_scale,
+                    .rate_factor = change.rate_factor};
+  operands.parameter = Open(kParameterColumn, part, reservation, replaced);
+  ForEachAccumulator(rule, [&](size_t slot, const Accumulator&) {
+    operands.slots[slot] = Open(ColumnOf(slot), part, reservation, replaced);
+  });
+  return operands;
+}
+
+void DenseState::UpdateRows(const DenseChange& change, const DenseChange::RowGradient& gradient,
+                            Reservation& reservation, DenseUpdate& update) {
+  DenseTensor& tensor = tensors_[gradient.tensor];
+  const Rule& rule = RuleOf(tensor);
+  const std::span<const uint64_t> keys = gradient.rows.keys();
+  ++tensor.steps;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Range ahead = tensor.Row(keys[std::min(i + 8, keys.size() - 1)]);
+    for (size_t column = 0; column < kColumns && ahead.count != 0; ++column) {
+      const Block& block = columns_[column][ahead.block()];
+      const size_t start = ahead.offset_in_block();
+      const size_t end =
+          block.empty() ? 0 : std::min(start + std::min<size_t>(ahead.count, 256), block.size());
+      for (size_t line = start; line < end; line += 16) __builtin_prefetch(block.data() + line);
+    }
+    const Range row = tensor.Row(keys[i]);
+    ForEachPart(row, [&](Range part) {
+      Operands operands = OpenAll(change, rule, part, reservation, update.sources);
+      operands.step = tensor.steps;
+      operands.gradient = gradient.rows[i] + (part.start - row.start);
+      update.in_range &= rule.Update(operands);
+    });
+  }
+}
+
 void DenseState::AddPieces(const DenseChange& change, const DensePlan::Run& run,
                            const Payload& payload, Reservation& reservation, DenseUpdate& update) {
   ForEachPart(run.range, [&](Range part) {
-    Operands rest;
+    Operands rest = OpenAll(change, *run.rule, part, reservation, update.sources);
     rest.step = run.step;
-    rest.gradient_scale = change.gradient_scale;
-    rest.rate_factor = change.rate_factor;
-    rest.parameter = Open(kParameterColumn, part, reservation, update.sources);
-    ForEachAccumulator(*run.rule, [&](size_t slot, const Accumulator&) {
-      rest.slots[slot] = Open(ColumnOf(slot), part, reservation, update.sources);
-    });
     for (size_t position = part.start; position < part.end(); position += rest.count) {
       Range gradient{run.source + (position - run.range.start), 0};
       gradient.count = std::min({part.end() - position, DenseUpdate::kPieceFloats,

@@ -16,6 +16,7 @@
 #include "server/optim/rule.h"
 #include "server/state/dense_update.h"
 #include "server/state/payload.h"
+#include "server/state/summed_rows.h"
 
 namespace gradserve {
 
@@ -32,6 +33,12 @@ struct DenseTensor {
   uint64_t steps = 0;
   uint64_t changed_at = 0;  // A version.
   std::vector<std::string> aliases;
+
+  // Along the first dimension, which it must have.
+  Range Row(uint64_t index) const {
+    const size_t width = range.count / std::max<size_t>(shape[0], 1);
+    return {range.start + index * width, width};
+  }
 };
 
 // A change that has been validated. It takes effect in the order of the fields.
@@ -51,11 +58,17 @@ struct DenseChange {
     size_t source;
   };
 
+  struct RowGradient {
+    uint32_t tensor;
+    SummedRows rows;
+  };
+
   Rules rules;  // Empty to keep them. An accumulator that comes into use starts afresh.
   std::vector<DenseTensor> added;
   std::vector<Move> moves;  // Each starts its new group's rule afresh.
   std::vector<Load> loads;
-  std::vector<Gradient> gradients;  // By rising tensor id. Only `rules` may go with them.
+  std::vector<Gradient> gradients;         // By rising tensor id. Only `rules` may go with them.
+  std::vector<RowGradient> row_gradients;  // For other tensors.
   float gradient_scale = 1;
   double rate_factor = 1;
 };
@@ -96,8 +109,8 @@ class DenseState {
 
   DensePlan Plan(DenseChange change) const;
 
-  // Makes the change, except for its arithmetic: run the result before anyone reads the values and
-  // while `payload` lives. `reservation` covers the plan's growth and copies.
+  // Makes the change, except for the arithmetic of whole tensors: run the result before anyone
+  // reads the values and while `payload` lives. `reservation` covers the plan's growth and copies.
   DenseUpdate Apply(DensePlan plan, const Payload& payload, Reservation reservation,
                     uint64_t version);
 
@@ -118,6 +131,11 @@ class DenseState {
   // Makes the block of `part` writable, and returns where to read and write `part`. A block that
   // others read is copied, unless `part` is all of it: then the old one joins `replaced`.
   Operand Open(size_t column, Range part, Reservation& reservation, std::vector<Block>& replaced);
+  // The operands of `rule` for `part`, but for the gradient.
+  Operands OpenAll(const DenseChange& change, const Rule& rule, Range part,
+                   Reservation& reservation, std::vector<Block>& replaced);
+  void UpdateRows(const DenseChange& change, const DenseChange::RowGradient& gradient,
+                  Reservation& reservation, DenseUpdate& update);
   void AddPieces(const DenseChange& change, const DensePlan::Run& run, const Payload& payload,
                  Reservation& reservation, DenseUpdate& update);
 

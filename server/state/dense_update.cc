@@ -5,9 +5,9 @@
 namespace gradserve {
 
 bool DenseUpdate::Run() const {
-  bool in_range = true;
-  for (const Piece& piece : pieces) in_range &= piece.rule->Update(piece.operands);
-  return in_range;
+  bool all_in_range = in_range;
+  for (const Piece& piece : pieces) all_in_range &= piece.rule->Update(piece.operands);
+  return all_in_range;
 }
 
 bool DenseUpdate::Run(ThreadPool& pool, const std::function<void(size_t)>& final_below) const {
@@ -20,16 +20,16 @@ bool DenseUpdate::Run(ThreadPool& pool, const std::function<void(size_t)>& final
     batch_starts.push_back(i + 1);
     floats = 0;
   }
-  std::atomic<bool> in_range = true;
+  std::atomic<bool> all_in_range = in_range;
   pool.ForEach(
       batch_starts.size() - 1,
       [&](size_t batch) {
         for (size_t i = batch_starts[batch]; i < batch_starts[batch + 1]; ++i) {
-          if (!pieces[i].rule->Update(pieces[i].operands)) in_range = false;
+          if (!pieces[i].rule->Update(pieces[i].operands)) all_in_range = false;
         }
       },
       [&](size_t batches) { final_below(pieces[batch_starts[batches] - 1].end); });
-  return in_range;
+  return all_in_range;
 }
 
 }  // namespace gradserve

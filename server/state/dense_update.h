@@ -27,6 +27,7 @@ struct DenseUpdate {
 
   std::vector<Piece> pieces;
   std::vector<Block> sources;  // Replaced blocks that the pieces read from.
+  bool in_range = true;        // Of the sparse part of the step, which is done already.
 };
 
 }  // namespace gradserve

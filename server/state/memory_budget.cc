@@ -17,6 +17,11 @@ Reservation Reservation::Split(size_t bytes) {
   return {budget_, bytes};
 }
 
+void Reservation::Merge(Reservation other) {
+  if (budget_ == nullptr) budget_ = other.budget_;
+  bytes_ += std::exchange(other.bytes_, 0);
+}
+
 absl::Status NoRoomError(size_t bytes) {
   return absl::ResourceExhaustedError(absl::StrCat("waited in vain for ", BytesText(bytes),
                                                    " that other calls hold; raise --max-memory"));
@@ -39,6 +44,12 @@ std::optional<Reservation> MemoryBudget::TryReserve(size_t bytes) {
   }
   used_ += bytes;
   return Reservation(this, bytes);
+}
+
+absl::StatusOr<Reservation> MemoryBudget::Reserve(size_t bytes) {
+  if (std::optional<Reservation> reservation = TryReserve(bytes)) return *std::move(reservation);
+  const absl::Status fits = CouldFit(bytes);
+  return fits.ok() ? absl::AbortedError(NoRoomError(bytes).message()) : fits;
 }
 
 absl::StatusOr<std::optional<Reservation>> MemoryBudget::ReserveInTurn(

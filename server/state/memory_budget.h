@@ -31,6 +31,8 @@ class Reservation {
 
   // Moves `bytes` of this reservation into a new one.
   Reservation Split(size_t bytes);
+  // The reverse.
+  void Merge(Reservation other);
   MemoryBudget& budget() const { return *budget_; }
 
  private:
@@ -53,6 +55,8 @@ class MemoryBudget {
 
   // For a change that is already staged: it goes ahead of those that wait.
   std::optional<Reservation> TryReserve(size_t bytes);
+  // The same, with ABORTED for memory that is short for now.
+  absl::StatusOr<Reservation> Reserve(size_t bytes);
 
   // Reserves at once if there is room and nobody waits. Otherwise queues `waiter`, and later calls
   // `granted` on the thread that frees the room. UNAVAILABLE if the queue is full.

@@ -42,6 +42,18 @@ void Payload::CopyTo(Range range, float* destination) const {
               [&](Range part) { destination = std::ranges::copy(View(part), destination).out; });
 }
 
+void Payload::CopyFrom(const float* source, Range range) {
+  ForEachPart(range, [&](Range part) {
+    std::copy_n(source + (part.start - range.start), part.count, Mutable(part).data());
+  });
+}
+
+void Payload::Share(std::vector<Segment>& segments) const {
+  ForEachPart({0, count_}, [&](Range part) {
+    segments.push_back({blocks_[part.block()], View(part)});
+  });
+}
+
 std::optional<size_t> Payload::FindOutside(Range range, float min, float max) const {
   std::optional<size_t> position;
   ForEachPart(range, [&](Range part) {

@@ -38,6 +38,9 @@ class Payload {
   std::span<float> Mutable(Range part) {
     return {blocks_[part.block()].data() + part.offset_in_block(), part.count};
   }
+  void CopyFrom(const float* source, Range range);
+  // Appends all of it without copying.
+  void Share(std::vector<Segment>& segments) const;
   // Of a scratch buffer, up to the count that it was made with.
   void Resize(size_t count) { count_ = count; }
 

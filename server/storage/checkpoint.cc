@@ -19,14 +19,20 @@ absl::Status Fill(File& file, Checkpoint& checkpoint, const std::atomic<bool>* c
   const uint64_t start = kHeaderBytes + image.size();
   uint64_t written = 0;
   RunningChecksum checksum;
-  for (Segment& segment : checkpoint.data) {
+  const auto write = [&](std::span<const float> values) {
     if (cancelled != nullptr && *cancelled) return absl::UnavailableError("the session has gone");
-    const Bytes bytes = std::as_bytes(segment.values);
+    const Bytes bytes = std::as_bytes(values);
     checksum.Add(bytes);
     GS_RETURN_IF_ERROR(file.Write(start + written, std::array{bytes}));
-    segment = {};
     written += bytes.size();
-    if (written % kSyncEveryBytes < bytes.size()) GS_RETURN_IF_ERROR(file.Sync());
+    return written % kSyncEveryBytes < bytes.size() ? file.Sync() : absl::OkStatus();
+  };
+  for (Segment& segment : checkpoint.data)
+    GS_RETURN_IF_ERROR(write(std::exchange(segment, {}).values));
+  for (std::shared_ptr<RowSnapshot>& table : checkpoint.tables) {
+    for (auto records = table->Next(); !records.empty(); records = table->Next())
+      GS_RETURN_IF_ERROR(write(records));
+    table.reset();
   }
   GS_RETURN_IF_ERROR(file.Truncate(start + written));
   GS_RETURN_IF_ERROR(WriteHeader(file, kCheckpointMagic,
@@ -69,17 +75,16 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(FileSystem& files,
   return reader;
 }
 
-absl::Status CheckpointReader::ReadData(const std::vector<Segment>& into) const {
-  uint64_t offset = kHeaderBytes + fields_[kImageBytes];
-  RunningChecksum checksum;
-  for (const Segment& segment : into) {
-    const auto bytes = std::as_writable_bytes(
-        std::span(const_cast<float*>(segment.values.data()), segment.values.size()));
-    GS_RETURN_IF_ERROR(file_->Read(offset, bytes));
-    checksum.Add(bytes);
-    offset += bytes.size();
-  }
-  return checksum.value() == fields_[kDataChecksum]
+absl::Status CheckpointReader::Read(std::span<float> into) {
+  const auto bytes = std::as_writable_bytes(into);
+  GS_RETURN_IF_ERROR(file_->Read(kHeaderBytes + fields_[kImageBytes] + read_bytes_, bytes));
+  checksum_.Add(bytes);
+  read_bytes_ += bytes.size();
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointReader::Finish() const {
+  return read_bytes_ == fields_[kDataBytes] && checksum_.value() == fields_[kDataChecksum]
              ? absl::OkStatus()
              : Damaged(path_, "its values fail their checksum");
 }

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "proto/wire/checksum.h"
 #include "server/state/block.h"
+#include "server/state/row_snapshot.h"
 #include "server/storage/file_system.h"
 #include "server/storage/format.pb.h"
 #include "server/storage/header.h"
@@ -16,6 +18,7 @@ namespace gradserve {
 struct Checkpoint {
   storage::Image image;
   std::vector<Segment> data;
+  RowSnapshots tables;
 };
 
 // Fills `directory/scratch`, which may hold an older file to reuse, and renames it to `name` once
@@ -29,15 +32,19 @@ class CheckpointReader {
   // Reads and checks the image.
   static absl::StatusOr<CheckpointReader> Open(FileSystem& files, const std::string& path);
 
+  const std::string& path() const { return path_; }
   storage::Image& image() { return image_; }
-  // Fills segments that nobody else holds yet. On failure their contents are arbitrary.
-  absl::Status ReadData(const std::vector<Segment>& into) const;
+  // Reads the data in order. It is arbitrary until Finish has checked it.
+  absl::Status Read(std::span<float> into);
+  absl::Status Finish() const;
 
  private:
   std::string path_;
   std::shared_ptr<File> file_;
   HeaderFields fields_{};
   storage::Image image_;
+  uint64_t read_bytes_ = 0;
+  RunningChecksum checksum_;
 };
 
 }  // namespace gradserve

@@ -132,8 +132,11 @@ def test_each_format_still_opens_whole(start_server, connect, tmp_path, fixture)
     expected = json.loads((fixture / "expected.json").read_text())
 
     def held(session):
-        reply = stock.call("Pull", session=session, reply={"accumulators": True})
-        return {f"{t.name}/{t.accumulator}": list(t.values) for t in reply.snapshot.tensors}
+        lookups = [{"name": table.name, "keys": range(4)} for table in stock.info(session).tables]
+        reply = {"accumulators": True, "lookups": lookups}
+        snapshot = stock.call("Pull", session=session, reply=reply).snapshot
+        rows = {f"{each.name}/rows": list(each.values) for each in snapshot.rows}
+        return rows | {f"{t.name}/{t.accumulator}": list(t.values) for t in snapshot.tensors}
 
     assert {info.name: held(info.name) for info in stock.call("List").sessions} == expected["now"]
     for session, tags in expected["tags"].items():

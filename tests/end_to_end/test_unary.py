@@ -168,3 +168,15 @@ def test_listing_is_paged(stock):
     while token := pages[-1].next_page_token:
         pages.append(stock.call("List", page_size=3, page_token=token))
     assert [[s.name for s in page.sessions] for page in pages] == [names[:3], names[3:6], names[6:]]
+
+
+def test_rows_go_to_a_table_and_come_back_in_one_call(stock):
+    settings = {"optimizer": {"sgd": {"lr": 1}}}
+    stock.call("Open", session="demo", settings=settings, tables=[{"name": "t", "dim": 2}])
+    rows = {"name": "t", "keys": [2**64 - 1], "values": [1, 2]}
+    reply = {"lookups": [{"name": "t", "keys": [5, 2**64 - 1]}]}
+    [found] = stock.call("Step", session="demo", rows=[rows], reply=reply).snapshot.rows
+    assert (found.values, found.found) == ([0, 0, -1, -2], b"\0\1")
+    for bad in ([rows | {"values": [1]}], [rows | {"values": [1, 2, 3]}], [rows, rows]):
+        assert stock.refusal("Step", session="demo", rows=bad).code() == StatusCode.INVALID_ARGUMENT
+    assert stock.info().version == 1

@@ -41,6 +41,9 @@ inline constexpr auto kVariants = std::to_array<Variant>({
     {"adam", "adam { lr: 0.01 }"},
     {"adamw", "adamw { lr: 0.01 beta1: 0.8 beta2: 0.95 eps: 1e-3 }"},
     {"amsgrad", "adam { lr: 0.01 beta2: 0.9 amsgrad: true }"},
+    {"sparse_adam", "adam { lr: 0.01 eps: 1e-2 eps_before_correction: true }"},
+    {"ftrl", "ftrl { lr: 0.1 l1: 0.5 l2: 0.2 beta: 1 }"},
+    {"rowadagrad", "rowadagrad { lr: 0.1 eps: 1e-3 }"},
     {"lion", "lion { lr: 0.001 }"},
     {"assign", "assign {}"},
 });

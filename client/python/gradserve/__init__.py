@@ -29,10 +29,11 @@ from gradserve.errors import (
     UnsupportedError,
     WentBackError,
 )
-from gradserve.info import SessionInfo, TensorInfo
+from gradserve.info import SessionInfo, TableInfo, TensorInfo
 from gradserve.local_server import LocalServer
 from gradserve.modes import Async, Mode, Solo, Stale, Sync
 from gradserve.optimizers import (
+    FTRL,
     SGD,
     Adadelta,
     AdaGrad,
@@ -43,10 +44,13 @@ from gradserve.optimizers import (
     Lion,
     Optimizer,
     RMSProp,
+    RowAdaGrad,
 )
 from gradserve.session import Session
+from gradserve.tables import Rows, Table
 
 __all__ = [
+    "FTRL",
     "SGD",
     "AdaGrad",
     "Adadelta",
@@ -71,6 +75,8 @@ __all__ = [
     "Optimizer",
     "RMSProp",
     "ResourceExhaustedError",
+    "RowAdaGrad",
+    "Rows",
     "Schedule",
     "Session",
     "SessionInfo",
@@ -78,6 +84,8 @@ __all__ = [
     "Solo",
     "Stale",
     "Sync",
+    "Table",
+    "TableInfo",
     "TensorInfo",
     "TimedOutError",
     "UnavailableError",

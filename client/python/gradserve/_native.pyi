@@ -1,10 +1,11 @@
 import builtins
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy.typing as npt
 
 from gradserve._arrays import Array, Upload
 from gradserve.optimizers import Rule
+from gradserve.tables import Lookup, Rows
 
 class Replica:
     fingerprints: list[int]
@@ -24,13 +25,21 @@ class Session:
     worker: str
     def step(
         self,
-        gradients: dict[str, npt.ArrayLike] | dict[str, Array],
+        gradients: Mapping[str, npt.ArrayLike | Rows],
         out: dict[str, Array] | None,
         weight: float | None,
         loss: float | None,
         skip: bool,
+        lookups: Sequence[Lookup],
         /,
     ) -> dict[str, Array]: ...
+    def lookup(self, lookups: Sequence[Lookup], /) -> None: ...
+    def row_shape(self, name: str, /) -> list[int]: ...
+    def table(self, name: str, /) -> tuple[str, Array]: ...
+    def add(
+        self, rules: dict[str, Rule], tensors: Sequence[Upload], tables: Sequence[str], /
+    ) -> None: ...
+    def load(self, params: dict[str, npt.ArrayLike | Rows], if_version: int | None, /) -> None: ...
     def pull(
         self, names: list[str], out: dict[str, Array] | None, if_newer_than: int | None, /
     ) -> dict[str, Array] | None: ...
@@ -52,6 +61,8 @@ class Session:
         replica: Replica,
         gradients: list[int],
         owners: object,
+        rows: dict[str, Rows],
+        lookups: Sequence[Lookup],
         rules: dict[str, Rule],
         version: int,
         weight: float | None,
@@ -76,6 +87,7 @@ class Client:
         load: Sequence[Upload],
         step: int,
         scheduled: Sequence[str],
+        tables: Sequence[str],
         /,
     ) -> Session: ...
     def list(self) -> builtins.list[str]: ...

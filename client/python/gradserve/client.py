@@ -13,6 +13,7 @@ from gradserve.info import SessionInfo, parse_info
 from gradserve.modes import Mode
 from gradserve.optimizers import Group, Optimizer, Rule, rule_of
 from gradserve.session import Session, group_tensors
+from gradserve.tables import Table, tables_to_json
 
 IfExists = Literal["join", "error", "replace"]
 
@@ -30,6 +31,7 @@ class Client:
         params: Mapping[str, npt.ArrayLike] | None = None,
         optimizer: Optimizer | None = None,
         *,
+        tables: Mapping[str, Table] | None = None,
         groups: Mapping[str, Group] | None = None,
         mode: Mode | None = None,
         durability: Durability | None = None,
@@ -43,7 +45,7 @@ class Client:
         Args:
             name: With nothing else, joins the session by name alone.
             params: The initial values. A worker that joins must `pull()` the session's.
-            optimizer: The rule for tensors that are in none of `groups`.
+            optimizer: The rule for tensors that are in none of `groups`, and for tables with none.
             mode: `Async()` for a new session if left out.
             durability: What an acknowledged step survives. "log", the default: a killed server.
                 "fsync": a power cut. "checkpoint": only a clean stop.
@@ -57,7 +59,8 @@ class Client:
             rules[""] = rule_of(optimizer)
         reader = as_choice("role", role, ("worker", "reader")) == 2
         controls = controls_to_json(mode, durability, clip_norm, schedule)
-        return self._open(name, rules, tensors, controls, if_exists, reader=reader)
+        keyed = tables_to_json(tables, rules)
+        return self._open(name, rules, tensors, controls, if_exists, reader=reader, tables=keyed)
 
     def sessions(self) -> list[SessionInfo]:
         """Every session, by name."""
@@ -113,6 +116,7 @@ class Client:
         load: Sequence[Upload] = (),
         step: int = 0,
         scheduled: Sequence[str] = (),
+        tables: Sequence[str] = (),
     ) -> Session:
         native = self._native.open(
             as_name("the session's name", name),
@@ -124,6 +128,7 @@ class Client:
             load,
             step,
             scheduled,
+            tables,
         )
         return Session(name, native, self._native)
 

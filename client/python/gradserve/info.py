@@ -18,6 +18,16 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class TableInfo:
+    """One table. `candidates` counts the keys that have been pushed, but not yet admitted."""
+
+    dim: int
+    group: str
+    rows: int
+    candidates: int
+
+
+@dataclass(frozen=True)
 class SessionInfo:
     """A session without its values.
 
@@ -25,7 +35,7 @@ class SessionInfo:
         version: The number of updates to its values.
         step: The number of optimizer steps.
         groups: Each group's rule and options. The default optimizer is the group "".
-        tensors: Empty in a listing.
+        tensors, tables: Empty in a listing.
         workers: How many are connected.
         diverged: Whether a parameter has saturated at 2**50.
         dropped: Gradients that came too late, since the server started.
@@ -39,6 +49,7 @@ class SessionInfo:
     mode: Mode
     groups: dict[str, Rule]
     tensors: dict[str, TensorInfo]
+    tables: dict[str, TableInfo]
     workers: int
     diverged: bool
     loss: float | None
@@ -68,6 +79,12 @@ def parse_info(text: str) -> SessionInfo:
         tensors={
             t["name"]: TensorInfo(tuple(map(int, t["shape"])), t["group"], int(t["steps"]))
             for t in info["tensors"]
+        },
+        tables={
+            t["name"]: TableInfo(
+                t["dim"], t["group"], int(t["held"]["rows"]), int(t["held"]["candidates"])
+            )
+            for t in info["tables"]
         },
         workers=int(info["connected_workers"]),
         diverged=info["diverged"],

@@ -84,13 +84,14 @@ class Adadelta(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """As `torch.optim.Adam`."""
+    """As `torch.optim.Adam`, or with `eps_before_correction` as `SparseAdam`."""
 
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     amsgrad: bool = False
     weight_decay: float = 0
+    eps_before_correction: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,27 @@ class Lion(Optimizer):
 
     lr: float = 1e-4
     betas: tuple[float, float] = (0.9, 0.99)
+    weight_decay: float = 0
+
+
+@dataclass(frozen=True)
+class FTRL(Optimizer):
+    """FTRL-Proximal, as in Keras. With `l1`, most weights are exactly zero."""
+
+    lr: float = 1e-3
+    l1: float = 0
+    l2: float = 0
+    beta: float = 0
+    initial_accumulator: float = 0.1
+    weight_decay: float = 0
+
+
+@dataclass(frozen=True)
+class RowAdaGrad(Optimizer):
+    """For tables: AdaGrad with one accumulator a row, which halves their memory."""
+
+    lr: float = 1e-2
+    eps: float = 1e-8
     weight_decay: float = 0
 
 

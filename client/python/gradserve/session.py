@@ -4,8 +4,9 @@ import os
 import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any, SupportsFloat, overload
+from typing import Any, Literal, SupportsFloat, overload
 
+import numpy as np
 import numpy.typing as npt
 
 from gradserve import _native
@@ -24,8 +25,16 @@ from gradserve._background import Background
 from gradserve.errors import InvalidArgumentError
 from gradserve.info import SessionInfo, parse_info
 from gradserve.optimizers import Group, Rule, flatten_options, rule_of
+from gradserve.tables import Lookup, Rows, Table, as_keys, parse_records, tables_to_json
 
 Arrays = Mapping[str, npt.ArrayLike]
+Values = Mapping[str, npt.ArrayLike | Rows]
+
+
+def _copy(name: str, values: npt.ArrayLike | Rows) -> Array | Rows:
+    if isinstance(values, Rows):
+        return Rows(*(array.copy() for array in values._checked(name)))
+    return as_float32(name, values, copy=True)
 
 
 def group_tensors(
@@ -88,48 +97,75 @@ class Session:
 
     def step(
         self,
-        gradients: Arrays,
+        gradients: Values,
         *,
         weight: SupportsFloat | None = None,
         loss: SupportsFloat | None = None,
         out: Mapping[str, Array] | None = None,
+        lookup: Arrays | None = None,
     ) -> dict[str, Array]:
         """Pushes gradients, and returns the parameters as they are just after this update.
 
         Args:
-            gradients: By tensor name. A tensor that is left out is left alone.
+            gradients: Arrays or `Rows`, by name. What is left out is left alone.
             weight: How many samples the gradients are the mean of.
             loss: Shown to operators.
             out: Arrays to fill and return in place of new ones. Only these tensors are fetched.
+            lookup: Keys by name, such as the next batch's. The result has their rows by that name.
         """
         self._background.wait()
-        return self._native.step(
+        return self._step(
             as_dict("gradients", gradients),
             None if out is None else as_dict("out", out),
             None if weight is None else as_number("weight", weight),
             None if loss is None else as_number("loss", loss),
-            False,
+            lookup,
         )
 
     def skip(self) -> dict[str, Array]:
         """As `step`, for a worker that has no gradient this time. The others go on without it."""
         self._background.wait()
-        return self._native.step({}, None, None, None, True)
+        return self._native.step({}, None, None, None, True, ())
 
     def submit(
         self,
-        gradients: Arrays,
+        gradients: Values,
         *,
         weight: SupportsFloat | None = None,
         loss: SupportsFloat | None = None,
+        lookup: Arrays | None = None,
     ) -> Future[dict[str, Array]]:
         """Starts a `step` on a copy of the gradients. Later calls run after it."""
-        copies = {
-            n: as_float32(n, g, copy=True) for n, g in as_dict("gradients", gradients).items()
-        }
+        copies = {n: _copy(n, g) for n, g in as_dict("gradients", gradients).items()}
+        keys = {n: as_keys(n, k).copy() for n, k in as_dict("lookup", lookup or {}).items()}
         weight = None if weight is None else as_number("weight", weight)
         loss = None if loss is None else as_number("loss", loss)
-        return self._background.submit(lambda: self._native.step(copies, None, weight, loss, False))
+        return self._background.submit(lambda: self._step(copies, None, weight, loss, keys))
+
+    @overload
+    def lookup(self, name: str, keys: npt.ArrayLike) -> Array: ...
+
+    @overload
+    def lookup(
+        self, name: str, keys: npt.ArrayLike, *, return_found: Literal[True]
+    ) -> tuple[Array, npt.NDArray[np.bool_]]: ...
+
+    def lookup(
+        self, name: str, keys: npt.ArrayLike, *, return_found: bool = False
+    ) -> Array | tuple[Array, npt.NDArray[np.bool_]]:
+        """Returns a row for each key, of a table or a tensor. It stores nothing.
+
+        With `return_found`, also whether each row is stored, and is not an initial value.
+        """
+        self._background.wait()
+        wanted = self._lookup(name, keys)
+        self._native.lookup([wanted])
+        return (wanted.values, wanted.found) if return_found else wanted.values
+
+    def table(self, name: str) -> dict[str, npt.NDArray[Any]]:
+        """Every stored row at one version: its "keys", "values", "steps" and accumulators."""
+        self._background.wait()
+        return parse_records(*self._native.table(as_name("the table's name", name)))
 
     @overload
     def pull(
@@ -180,18 +216,27 @@ class Session:
         self._background.wait()
         self._native.set(group, [*flatten_options(options).items()])
 
-    def add(self, params: Arrays, *, groups: Mapping[str, Group] | None = None) -> None:
-        """Adds tensors. One that the session has already keeps its values."""
-        rules, tensors = group_tensors(params, groups or {})
+    def add(
+        self,
+        params: Arrays | None = None,
+        *,
+        tables: Mapping[str, Table] | None = None,
+        groups: Mapping[str, Group] | None = None,
+    ) -> None:
+        """Adds tensors and tables. One that the session has already keeps its values."""
+        rules, tensors = group_tensors(params or {}, groups or {})
+        added = tables_to_json(tables, rules)
         held = self.info().groups
-        new_rules = {name: rule for name, rule in rules.items() if name not in held}
-        self._native.edit(new_rules, "", tensors, (), None, None)
+        self._native.add({n: rule for n, rule in rules.items() if n not in held}, tensors, added)
 
-    def load(self, params: Arrays, *, if_version: int | None = None) -> None:
-        """Overwrites parameters. With `if_version`, raises `MovedOnError` at any other version."""
+    def load(self, params: Values, *, if_version: int | None = None) -> None:
+        """Overwrites tensors, or `Rows` of tables.
+
+        With `if_version`, raises `MovedOnError` at any other version.
+        """
         self._background.wait()
         version = None if if_version is None else as_count("if_version", if_version)
-        self._native.edit({}, "", (), group_tensors(params, {})[1], None, version)
+        self._native.load(as_dict("params", params), version)
 
     def checkpoint(self, tag: str = "") -> int:
         """Saves the session now, and returns the step. A tag keeps it for `Client.restore`."""
@@ -211,6 +256,23 @@ class Session:
     def close(self) -> None:
         """Finishes the submitted steps, and leaves. The session stays on the server."""
         self._background.close()
+
+    def _lookup(self, name: str, keys: npt.ArrayLike) -> Lookup:
+        return Lookup.of(name, keys, self._native.row_shape(as_name("the table's name", name)))
+
+    def _step(
+        self,
+        gradients: Values,
+        out: dict[str, Array] | None,
+        weight: float | None,
+        loss: float | None,
+        lookup: Arrays | None,
+    ) -> dict[str, Array]:
+        if not lookup:
+            return self._native.step(gradients, out, weight, loss, False, ())
+        wanted = [self._lookup(*entry) for entry in as_dict("lookup", lookup).items()]
+        params = self._native.step(gradients, out, weight, loss, False, wanted)
+        return params | {each.name: each.values for each in wanted}
 
     def __enter__(self) -> "Session":
         return self

@@ -48,6 +48,18 @@ Input ToInput(nb::handle name, nb::handle value, nb::list& owners) {
   return {std::move(view.name), std::move(view.shape), view.data};
 }
 
+// Of an array that the package has made C-ordered and of this type.
+template <typename T>
+std::span<T> SpanOf(const nb::object& value) {
+  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+  return {static_cast<T*>(PyArray_DATA(array)), static_cast<size_t>(PyArray_SIZE(array))};
+}
+
+void ParseJson(const std::string& text, google::protobuf::Message& message) {
+  const auto parsed = google::protobuf::util::JsonStringToMessage(text, &message);
+  if (!parsed.ok()) Raise(absl::InvalidArgumentError(std::string(parsed.message())));
+}
+
 nb::capsule OwnerOf(const Tensors& tensors) {
   return {new std::shared_ptr<float>(tensors.memory()),
           [](void* memory) noexcept { delete static_cast<std::shared_ptr<float>*>(memory); }};
@@ -70,11 +82,34 @@ void ImportNumpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
-std::vector<Input> ToInputs(const nb::dict& arrays, nb::list& owners) {
+std::vector<Input> ToInputs(const nb::dict& arrays, nb::list& owners, std::vector<Rows>& rows) {
   std::vector<Input> inputs;
   inputs.reserve(arrays.size());
-  for (const auto& [name, value] : arrays) inputs.push_back(ToInput(name, value, owners));
+  for (const auto& [name, value] : arrays) {
+    if (PyArray_Check(value.ptr()) || !nb::hasattr(value, "_checked")) {
+      inputs.push_back(ToInput(name, value, owners));
+      continue;
+    }
+    const nb::object pair = value.attr("_checked")(name);
+    owners.append(pair);
+    rows.push_back({ToName(name), SpanOf<const uint64_t>(pair[0]), SpanOf<const float>(pair[1])});
+  }
   return inputs;
+}
+
+std::vector<Lookup> ToLookups(nb::handle lookups) {
+  std::vector<Lookup> views;
+  for (const nb::handle lookup : lookups) {
+    views.push_back({ToName(lookup[0]), SpanOf<const uint64_t>(lookup[1]), SpanOf<float>(lookup[2]),
+                     SpanOf<bool>(lookup[3])});
+  }
+  return views;
+}
+
+std::vector<v1::Table> ToTables(const std::vector<std::string>& texts) {
+  std::vector<v1::Table> tables;
+  for (const std::string& text : texts) ParseJson(text, tables.emplace_back());
+  return tables;
 }
 
 std::vector<Output> ToOutputs(const nb::dict& arrays, nb::list& owners) {
@@ -125,10 +160,7 @@ nb::list ToUploadFields(const Tensors& tensors) {
 
 v1::Settings ToSettings(const nb::dict& rules, const std::string& rest) {
   v1::Settings settings;
-  if (!rest.empty()) {
-    const auto parsed = google::protobuf::util::JsonStringToMessage(rest, &settings);
-    if (!parsed.ok()) Raise(absl::InvalidArgumentError(std::string(parsed.message())));
-  }
+  if (!rest.empty()) ParseJson(rest, settings);
   for (const auto& [group, rule] : rules) {
     v1::Optimizer& optimizer = MutableGroup(settings, nb::cast<std::string>(group));
     optimizer = ValueOrRaise(OptimizerNamed(nb::cast<std::string>(rule[0])));

@@ -15,8 +15,12 @@ namespace nb = nanobind;
 void ImportNumpy();
 
 // Views of the arrays in a dict. Values that are not C-ordered float32 arrays are converted.
-// Every array that a view points into is appended to `owners`.
-std::vector<Input> ToInputs(const nb::dict& arrays, nb::list& owners);
+// Every array that a view points into is appended to `owners`. A gradserve.Rows goes to `rows`.
+std::vector<Input> ToInputs(const nb::dict& arrays, nb::list& owners, std::vector<Rows>& rows);
+// From a list of tables.Lookup.
+std::vector<Lookup> ToLookups(nb::handle lookups);
+// From the JSON of the protocol's messages.
+std::vector<v1::Table> ToTables(const std::vector<std::string>& texts);
 // Refuses what cannot be filled in place.
 std::vector<Output> ToOutputs(const nb::dict& arrays, nb::list& owners);
 // As ToInputs, from a list of _arrays.Upload.

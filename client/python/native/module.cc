@@ -32,15 +32,17 @@ std::unique_ptr<SharedSession> Open(const Client& self, const std::string& name,
                                     const nb::dict& rules, const std::string& settings,
                                     nb::handle parameters, int if_exists, bool reader,
                                     nb::handle load, uint64_t step,
-                                    std::vector<std::string> scheduled) {
+                                    std::vector<std::string> scheduled,
+                                    const std::vector<std::string>& tables) {
   nb::list owners;
-  const client::OpenOptions options{ToSettings(rules, settings),
-                                    ToUploads(parameters, owners),
-                                    static_cast<v1::IfExists>(if_exists),
-                                    reader ? v1::ROLE_READER : v1::ROLE_WORKER,
-                                    ToUploads(load, owners),
-                                    step,
-                                    std::move(scheduled)};
+  client::OpenOptions options{ToSettings(rules, settings),
+                              ToUploads(parameters, owners),
+                              static_cast<v1::IfExists>(if_exists),
+                              reader ? v1::ROLE_READER : v1::ROLE_WORKER,
+                              ToUploads(load, owners),
+                              step,
+                              std::move(scheduled)};
+  options.tables = ToTables(tables);
   std::unique_ptr<client::Session> session;
   Wait(
       [&](const Interrupt& interrupt) {

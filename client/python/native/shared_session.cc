@@ -20,11 +20,14 @@ using Version = std::optional<uint64_t>;
 using Number = std::optional<double>;
 
 nb::dict Step(SharedSession& self, const nb::dict& arrays, const std::optional<nb::dict>& out,
-              Number weight, Number loss, bool skip) {
+              Number weight, Number loss, bool skip, nb::handle wanted) {
   nb::list owners;
-  const std::vector<Input> gradients = ToInputs(arrays, owners);
+  std::vector<Rows> rows;
+  const std::vector<Input> gradients = ToInputs(arrays, owners, rows);
+  const std::vector<Lookup> lookups = ToLookups(wanted);
   const std::vector<Output> outputs = out ? ToOutputs(*out, owners) : std::vector<Output>();
-  const client::StepOptions options{.loss = loss, .weight = weight, .skip = skip};
+  const client::StepOptions options{
+      .loss = loss, .weight = weight, .skip = skip, .rows = rows, .lookups = lookups};
   Tensors tensors;
   self.Run(
       [&](Session& session, const Interrupt& interrupt) {
@@ -53,6 +56,32 @@ std::optional<nb::dict> Pull(SharedSession& self, std::vector<std::string> names
   return out ? *out : ToDict(tensors);
 }
 
+void LookUp(SharedSession& self, nb::handle wanted) {
+  const std::vector<Lookup> lookups = ToLookups(wanted);
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    return session.LookupInto(lookups, interrupt);
+  });
+}
+
+std::vector<int64_t> RowShape(SharedSession& self, const std::string& name) {
+  Shape shape;
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    return Keep(session.RowShape(name, interrupt), shape);
+  });
+  return {shape.begin(), shape.end()};
+}
+
+// The table's description as JSON, and its records as floats.
+nb::tuple PullTable(SharedSession& self, const std::string& name) {
+  auto copy = std::make_shared<client::TableCopy>();
+  self.Run([&](Session& session, const Interrupt& interrupt) {
+    return Keep(session.PullTable(name, interrupt), *copy);
+  });
+  float* records = copy->records.data();
+  const Tensors all({Input("", {std::ssize(copy->records)}, records)}, {copy, records});
+  return nb::make_tuple(Json(copy->table), ToDict(all)[""]);
+}
+
 nb::list State(SharedSession& self, std::vector<std::string> names) {
   const client::PullOptions options{.names = std::move(names), .accumulators = true};
   Tensors tensors;
@@ -75,6 +104,25 @@ uint64_t Edit(SharedSession& self, const nb::dict& rules, const std::string& set
   return info.version();
 }
 
+void Add(SharedSession& self, const nb::dict& rules, nb::handle tensors,
+         const std::vector<std::string>& tables) {
+  nb::list owners;
+  const client::Edit edit{
+      .set = ToSettings(rules), .add = ToUploads(tensors, owners), .tables = ToTables(tables)};
+  self.Run([&](Session& session,
+               const Interrupt& interrupt) { return session.Apply(edit, interrupt).status(); },
+           owners);
+}
+
+void Load(SharedSession& self, const nb::dict& arrays, Version if_version) {
+  nb::list owners;
+  client::Edit edit{.if_version = if_version};
+  edit.load = ToInputs(arrays, owners, edit.load_rows);
+  self.Run([&](Session& session,
+               const Interrupt& interrupt) { return session.Apply(edit, interrupt).status(); },
+           owners);
+}
+
 void SetOptions(SharedSession& self, const std::optional<std::string>& group,
                 const std::vector<std::pair<std::string, double>>& options) {
   self.Run([&](Session& session, const Interrupt& interrupt) -> absl::Status {
@@ -94,12 +142,22 @@ std::string Info(SharedSession& self) {
 
 // These two return the positions that were filled.
 std::vector<size_t> StepReplica(SharedSession& self, Replica& replica,
-                                const std::vector<uintptr_t>& addresses, nb::handle owners,
-                                const nb::dict& rules, uint64_t version, Number weight, Number loss,
-                                bool skip) {
+                                const std::vector<uintptr_t>& addresses, nb::handle owner,
+                                const nb::dict& sparse, nb::handle wanted, const nb::dict& rules,
+                                uint64_t version, Number weight, Number loss, bool skip) {
+  nb::list owners;
+  owners.append(owner);
+  std::vector<Rows> rows;
+  ToInputs(sparse, owners, rows);
+  const std::vector<Lookup> lookups = ToLookups(wanted);
   const std::vector<Input> gradients = replica.Gradients(addresses);
-  client::StepOptions options{
-      .loss = loss, .weight = weight, .skip = skip, .based_on = version, .changed_since = version};
+  client::StepOptions options{.loss = loss,
+                              .weight = weight,
+                              .skip = skip,
+                              .based_on = version,
+                              .changed_since = version,
+                              .rows = rows,
+                              .lookups = lookups};
   options.observe = std::bind_front(&Replica::Observe, &replica);
   if (nb::len(rules) != 0) options.set = ToSettings(rules);
   std::vector<size_t> filled;
@@ -156,13 +214,18 @@ void BindSession(nb::module_& module) {
       .def("edited", &Replica::Edited, unlocked)
       .def_prop_rw("fingerprints", &Replica::fingerprints, &Replica::set_fingerprints);
   nb::class_<SharedSession>(module, "Session")
-      .def("step", Step, any, any, any, any, any)
+      .def("step", Step, any, any, any, any, any, any)
+      .def("lookup", LookUp)
+      .def("row_shape", RowShape)
+      .def("table", PullTable)
+      .def("add", Add)
+      .def("load", Load, any, any)
       .def("pull", Pull, any, any, any)
       .def("state", State)
       .def("edit", Edit, any, any, any, any, any, any)
       .def("set", SetOptions, any, any)
       .def("describe", Info)
-      .def("step_replica", StepReplica, any, any, any, any, any, any, any, any)
+      .def("step_replica", StepReplica, any, any, any, any, any, any, any, any, any, any)
       .def("pull_replica", PullReplica, any, any)
       .def("export", ExportTo)
       .def("close", Close)

@@ -15,6 +15,8 @@ class Adadelta final : public Rule {
       : Rule({Accumulator::Squares("square_avg"), Accumulator::Squares("acc_delta")}),
         options_(options) {}
 
+  bool counts_steps() const override { return false; }
+
  private:
   bool Run(const Operands& operands) const override {
     const auto lr = static_cast<float>(operands.rate_factor * options_.lr());

@@ -10,6 +10,8 @@ class AdaGrad final : public Rule {
   explicit AdaGrad(const v1::AdaGrad& options)
       : Rule({Accumulator::Squares("sum", options.initial_accumulator())}), options_(options) {}
 
+  bool counts_steps() const override { return options_.lr_decay() != 0; }
+
  private:
   bool Run(const Operands& operands) const override {
     const auto lr =

@@ -2,6 +2,7 @@
 // v ← β₂v + (1 − β₂)g²
 // w ← w − η·m/(1 − β₁ᵗ) / (√(v/(1 − β₂ᵗ)) + ε), as in PyTorch
 // AMSGrad divides by the largest v so far. AdamW decays w itself: w ← (1 − ηλ)w.
+// SparseAdam divides by (√v + ε) / √(1 − β₂ᵗ) instead (eps_before_correction).
 #include <type_traits>
 
 #include "server/optim/fuse.h"
@@ -34,7 +35,8 @@ class Adam final : public Rule {
     const auto rate = static_cast<float>(operands.rate_factor * options_.lr() /
                                          (1 - Power(options_.beta1(), step)));
     const auto unbias = static_cast<float>(1 / std::sqrt(1 - Power(options_.beta2(), step)));
-    const auto eps = static_cast<float>(options_.eps());
+    const auto eps =
+        static_cast<float>(options_.eps()) * (options_.eps_before_correction() ? unbias : 1);
     const Average first(options_.beta1());
     const Average second(options_.beta2());
     const Decay decay =

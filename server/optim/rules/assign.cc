@@ -9,12 +9,13 @@ class Assign final : public Rule {
   explicit Assign(const v1::Assign& /*options*/) : Rule({}) {}
 
   bool takes_gradients() const override { return false; }
+  bool counts_steps() const override { return false; }
 
  private:
   bool Run(const Operands& operands) const override {
     Operands unscaled = operands;  // Clipping is for gradients.
     unscaled.gradient_scale = std::copysign(1.0F, operands.gradient_scale);
-    return Fuse<>(unscaled, Decay{.kept = 0}, [](float value, State&) { return -value; });
+    return Fuse<>(unscaled, {}, [](float value, State&, float) { return value; });
   }
 };
 

@@ -10,6 +10,8 @@ class Lion final : public Rule {
   explicit Lion(const v1::Lion& options)
       : Rule({Accumulator::Mean("exp_avg")}), options_(options) {}
 
+  bool counts_steps() const override { return false; }
+
  private:
   bool Run(const Operands& operands) const override {
     const auto lr = static_cast<float>(operands.rate_factor * options_.lr());

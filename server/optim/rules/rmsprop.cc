@@ -14,6 +14,8 @@ class RmsProp final : public Rule {
  public:
   explicit RmsProp(const v1::RmsProp& options) : Rule(Needed(options)), options_(options) {}
 
+  bool counts_steps() const override { return false; }
+
  private:
   static Accumulators Needed(const v1::RmsProp& options) {
     Accumulators needed = {Accumulator::Squares("square_avg", options.initial_accumulator())};

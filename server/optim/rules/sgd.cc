@@ -14,6 +14,8 @@ class Sgd final : public Rule {
                                      : Accumulators{}),
         options_(options) {}
 
+  bool counts_steps() const override { return options_.dampening() != 0; }
+
  private:
   absl::Status Check() const override {
     if (options_.nesterov() && (options_.momentum() == 0 || options_.dampening() != 0)) {

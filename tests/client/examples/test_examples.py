@@ -82,3 +82,25 @@ def test_the_landscape_shows_what_the_docs_say(tmp_path):
     assert loss["AdaGrad"] > 10 * max(loss["Gradient descent"], loss["RMSProp"])
     assert "Adam" in loss
     assert (tmp_path / "l.png").read_bytes().startswith(b"\x89PNG")
+
+
+def recommend(file):
+    result = run(sys.executable, EXAMPLES / "recommender.py", file)
+    assert result.returncode == 0, result.stderr
+    assert "might like" in result.stdout
+    return float(re.search(r"test RMSE ([\d.]+)", result.stdout)[1])
+
+
+@pytest.mark.slow
+def test_the_recommender_learns_tastes_that_biases_cannot(tmp_path):
+    draws = random.Random(0)
+    pairs = [(draws.randrange(100), draws.randrange(100)) for _ in range(6000)]
+    rows = [f"{user << 40},{item},{4 if user % 2 == item % 2 else 2}\n" for user, item in pairs]
+    (tmp_path / "ratings.csv").write_text("user,item,rating\n" + "".join(rows))
+    assert recommend(tmp_path / "ratings.csv") < 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("GRADSERVE_DATASETS" not in os.environ, reason="needs public data")
+def test_the_recommender_beats_biases_on_movielens():
+    assert recommend(os.environ["GRADSERVE_DATASETS"] + "/ratings/ratings.csv") <= 0.845

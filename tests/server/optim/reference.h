@@ -23,6 +23,8 @@ class Reference {
     if (optimizer_.has_adagrad()) AdaGrad(optimizer_.adagrad(), g);
     if (optimizer_.has_rmsprop()) RmsProp(optimizer_.rmsprop(), g);
     if (optimizer_.has_adadelta()) Adadelta(optimizer_.adadelta(), g);
+    if (optimizer_.has_ftrl()) Ftrl(optimizer_.ftrl(), g);
+    if (optimizer_.has_rowadagrad()) RowAdaGrad(optimizer_.rowadagrad(), g);
     if (optimizer_.has_lion()) Lion(optimizer_.lion(), g);
     if (optimizer_.has_adam()) Adam(optimizer_.adam(), g + optimizer_.adam().weight_decay() * w);
     if (optimizer_.has_adamw()) {
@@ -82,8 +84,26 @@ class Reference {
     const double m = Average("exp_avg", o.beta1(), g);
     double v = Average("exp_avg_sq", o.beta2(), g * g);
     if (o.amsgrad()) v = state["max_exp_avg_sq"] = std::max(state["max_exp_avg_sq"], v);
-    w -= o.lr() * (m / (1 - std::pow(o.beta1(), t_))) /
-         (std::sqrt(v / (1 - std::pow(o.beta2(), t_))) + o.eps());
+    const double correction = std::sqrt(1 - std::pow(o.beta2(), t_));
+    const double root = o.eps_before_correction() ? (std::sqrt(v) + o.eps()) / correction
+                                                  : std::sqrt(v) / correction + o.eps();
+    w -= o.lr() * (m / (1 - std::pow(o.beta1(), t_))) / root;
+  }
+
+  void Ftrl(const v1::Ftrl& o, double g) {
+    g += o.weight_decay() * w;
+    const double old = state.try_emplace("sum", o.initial_accumulator()).first->second;
+    const double n = state["sum"] += g * g;
+    const double z = state["linear"] += g - w * (std::sqrt(n) - std::sqrt(old)) / o.lr();
+    w = std::abs(z) <= o.l1()
+            ? 0
+            : (std::copysign(o.l1(), z) - z) / ((std::sqrt(n) + o.beta()) / o.lr() + 2 * o.l2());
+  }
+
+  // For a row of one value.
+  void RowAdaGrad(const v1::RowAdaGrad& o, double g) {
+    g += o.weight_decay() * w;
+    w -= o.lr() * g / std::sqrt((state["sum"] += g * g) + o.eps());
   }
 
   void Lion(const v1::Lion& o, double g) {

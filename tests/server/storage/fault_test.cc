@@ -22,8 +22,9 @@ std::shared_ptr<Outcome> Send(World& world, const std::string& request,
 
 // Everything that a client can observe, but for the random ids.
 std::string StateOf(World& world) {
-  const auto pulled =
-      Send(world, "pull { session: 's' reply { accumulators: true } with_settings: true }");
+  const auto pulled = Send(
+      world,
+      "pull { session: 's' reply { accumulators: true all_tables: true } with_settings: true }");
   if (!pulled->ok()) return pulled->code() == absl::StatusCode::kNotFound ? kAbsent : kDamaged;
   pulled->header.mutable_pull()->mutable_snapshot()->clear_epoch();
   std::string state = pulled->header.ShortDebugString();
@@ -69,7 +70,13 @@ std::vector<Action> Training(v1::Durability durability) {
           {"edit { session: 's' add { name: 'v' shape: 2 } }", {7, 8}},
           {"open { session: 's' worker: 'b' }"},
           Step(1, 3, "b"),
+          {"edit { session: 's' tables { name: 't' dim: 1 init: INIT_NORMAL admit_after: 2 "
+           "expire_after: 5 } load_rows { name: 't' keys: 7 } }",
+           {4}},
+          {"step { session: 's' rows { name: 't' keys: [8, 7, 9, 8] } rows { name: 'w' keys: 1 } }",
+           {1, 2, 3, 4, 5}},
           kCheckpoint,
+          {"step { session: 's' tensor_ids: 0 rows { name: 't' keys: [9, 10] } }", {1, 2, 3, 4, 5}},
           Step(5),
           Step(6),
           kCheckpoint,

@@ -7,6 +7,7 @@ from torch import float32
 
 from gradserve import _native
 from gradserve._arrays import Upload
+from gradserve.tables import Rows
 from gradserve.torch._slot import KEPT, Slot
 
 
@@ -78,8 +79,8 @@ class Replica:
 
     def gradients(
         self, buffers: list[int], instead: dict[Slot, torch.Tensor] | None
-    ) -> tuple[list[int], object]:
-        """The address of what to push for each tensor, and what keeps that memory alive."""
+    ) -> tuple[list[int], dict[str, Rows], object]:
+        """The address of what to push for each tensor, sparse rows, and what keeps them alive."""
         if instead is None:
             gradients = [None if tensor is None else tensor.grad for tensor in self._trained]
         else:
@@ -96,6 +97,15 @@ class Replica:
             else slot.stage(g)
             for slot, g in zip(self.slots, gradients, strict=True)
         ]
+        rows = {}
+        if 0 in addresses:
+            rows = {
+                slot.name: Rows(
+                    g._indices()[0].cpu().numpy(), g._values().detach().cpu().float().numpy()
+                )
+                for slot, g, address in zip(self.slots, gradients, addresses, strict=True)
+                if address == 0 and g is not None and g.is_sparse
+            }
         for i in buffers:
             self.slots[i].encode()
             addresses[i] = self.slots[i].wire.data_ptr()
@@ -104,7 +114,7 @@ class Replica:
         }
         if self._streams:
             self._synchronize()
-        return addresses, (gradients, self)
+        return addresses, rows, (gradients, self)
 
     def uploads(self, positions: Iterable[int]) -> list[Upload]:
         slots = [self.slots[i] for i in positions]
@@ -142,7 +152,7 @@ class Replica:
 
         numbered = list(enumerate(self.slots))
         self._bindings = [(slot, slot.owner, slot.key, slot.bound) for slot in self.slots]
-        self._trained = [None if slot.group == KEPT else slot.tensor for slot in self.slots]
+        self._trained = [None if s.group == KEPT or s.is_proxy else s.tensor for s in self.slots]
         self._dormant = [(i, slot, slot.tensor) for i, slot in numbered if slot.dormant]
         self._copied = [(i, slot) for i, slot in numbered if slot.host is not slot.local]
         self._indirect = {i for i, slot in numbered if not slot.direct}

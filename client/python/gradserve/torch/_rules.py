@@ -18,6 +18,7 @@ KEYS: dict[type, tuple[str, ...]] = {
     torch.optim.Adadelta: (*_COMMON, "eps", "rho"),
     torch.optim.Adam: (*_COMMON, "eps", "betas", "amsgrad"),
     torch.optim.AdamW: (*_COMMON, "eps", "betas", "amsgrad"),
+    torch.optim.SparseAdam: ("lr", "maximize", "eps", "betas"),
 }
 # The options that torch's schedulers move.
 SCHEDULED = ("lr", "momentum", "beta1")
@@ -43,7 +44,15 @@ def rule_of(optimizer: torch.optim.Optimizer, group: ParamGroup) -> Rule:
         options["rho"] = options.pop("alpha")
     if name in ("adagrad", "rmsprop"):
         options["eps_in_sqrt"] = False
+    if name == "sparseadam":
+        return "adam", options | {"eps_before_correction": True}
     return name, options
+
+
+def takes_sparse(optimizer: torch.optim.Optimizer, group: ParamGroup) -> bool:
+    """Whether PyTorch itself would step on a sparse gradient."""
+    kinds = (torch.optim.SGD, torch.optim.Adagrad, torch.optim.SparseAdam)
+    return type(optimizer) in kinds and not group.get("weight_decay")
 
 
 def accumulators_of(rule: Rule) -> list[str]:

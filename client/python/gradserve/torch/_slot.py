@@ -1,7 +1,7 @@
 """One of a model's tensors, and the host memory through which it travels."""
 
 from collections.abc import Mapping
-from typing import SupportsFloat
+from typing import Literal, SupportsFloat
 
 import torch
 
@@ -44,6 +44,9 @@ class Slot:
         self.name, *self.aliases = names
         self.is_buffer = is_buffer
         self.group = KEPT
+        self.is_proxy = False  # It stands for a table, and its gradient is not pushed.
+        self.sparse: Literal["rows", "dense"] | None = None  # How to push a sparse gradient.
+        self.had_sparse = False
         self.lively = False  # Frozen, but known to be edited through `.data`.
         self.wire = self.host = torch.empty(0)
         self.staging: torch.Tensor | None = None
@@ -86,12 +89,24 @@ class Slot:
     def stage(self, gradient: torch.Tensor) -> int:
         """As `fetch`, for a gradient. Returns its address in host memory."""
         if gradient.layout != torch.strided:
-            raise UnsupportedError(f"the gradient of {self.name!r} is sparse; expected a dense one")
+            if self.by_rows(gradient):
+                return 0
+            gradient = gradient.to_dense()
         if gradient.shape != self.shape:
             raise UnsupportedError(f"the gradient of {self.name!r} has shape {[*gradient.shape]}")
         if self.staging is None:
             self.staging = self._host_memory(torch.float32)
         return self.staging.copy_(gradient.detach(), non_blocking=gradient.is_cuda).data_ptr()
+
+    def by_rows(self, gradient: torch.Tensor) -> bool:
+        """Whether a sparse gradient is pushed as rows, and not made dense."""
+        if self.sparse is None or gradient.layout != torch.sparse_coo or gradient.sparse_dim() != 1:
+            raise UnsupportedError(
+                f"the gradient of {self.name!r} is sparse; expected one of rows, and SparseAdam, "
+                "or SGD or Adagrad with no weight_decay"
+            )
+        self.had_sparse = True
+        return self.sparse == "rows"
 
     def encode(self) -> None:
         """Brings `wire` up to date with `host`."""

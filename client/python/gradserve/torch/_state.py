@@ -32,7 +32,7 @@ def to_uploads(slot: Slot, rule: Rule, state: State) -> list[Upload]:
     uploads = []
     for name in names:
         if state.get(name) is not None:
-            values = state[name].detach().to("cpu", torch.float32).numpy()
+            values = state[name].detach().to_dense().to("cpu", torch.float32).numpy()
         else:
             values = np.full(slot.shape, rule[1].get("initial_accumulator", 0), np.float32)
         uploads.append(Upload(slot.name, values, accumulator=name, steps=steps_of(state)))

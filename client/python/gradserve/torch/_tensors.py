@@ -9,15 +9,17 @@ import torch
 from gradserve._arrays import Upload
 from gradserve.client import Client, IfExists, connect
 from gradserve.controls import controls_to_json
-from gradserve.errors import MismatchError
+from gradserve.errors import InvalidArgumentError, MismatchError
 from gradserve.modes import Mode, Solo
 from gradserve.optimizers import Rule
 from gradserve.session import Session
+from gradserve.tables import table_to_json
 from gradserve.torch import _naming
 from gradserve.torch._replica import Replica
 from gradserve.torch._rules import ParamGroup
 from gradserve.torch._slot import KEPT, Slot
 from gradserve.torch._worker import Worker
+from gradserve.torch.embedding import TableModule
 
 _open: "weakref.WeakSet[Tensors]" = weakref.WeakSet()
 
@@ -49,6 +51,16 @@ class Tensors:
             elif theirs & trained:  # The same model, wrapped again.
                 other.close()
         self._slots = {} if model is None else _naming.model_slots(model, elsewhere)
+        # A table that is not frozen belongs to the optimizer that has its proxy.
+        self.tables = [
+            module
+            for module in (() if model is None else model.modules())
+            if isinstance(module, TableModule)
+            and id(module.proxy) in self._slots
+            and (id(module.proxy) in trained or not module.proxy.requires_grad)
+        ]
+        if len({module.name for module in self.tables}) != len(self.tables):
+            raise InvalidArgumentError("two modules name one table; use one module in both places")
 
     def assign(self, group: ParamGroup, index: int, to: str) -> list[Slot]:
         slots = _naming.group_slots(group, index, self._slots)
@@ -68,6 +80,11 @@ class Tensors:
         scheduled: Sequence[str] = (),
         **controls: Any,
     ) -> Worker:
+        rules, tables = dict(rules), []
+        for module in self.tables:
+            proxy = self._slots[id(module.proxy)]
+            proxy.is_proxy = True
+            tables.append(table_to_json(module.name, module.table, rules, proxy.group))
         replica = Replica(list(self._slots.values()))
         if any(slot.group == KEPT for slot in replica.slots):
             rules = rules | {KEPT: ("assign", {})}
@@ -76,7 +93,7 @@ class Tensors:
         def attempt(mode: Mode) -> Session:
             return self.client._open(
                 self._name, rules, tensors, controls_to_json(mode, **controls), if_exists,
-                load=load, step=step, scheduled=scheduled,
+                load=load, step=step, scheduled=scheduled, tables=tables,
             )  # fmt: skip
 
         mode = Solo() if mode is None else mode
@@ -89,7 +106,9 @@ class Tensors:
             self.client._open(self._name, rules, tensors, "", reader=True, scheduled=scheduled)
             self.client._native.set(self._name, controls_to_json(mode))
             session = attempt(mode)
-        self.worker = Worker(session, replica, alone=mode == Solo())
+        self.worker = Worker(session, replica, self.tables, alone=mode == Solo())
+        for module in self.tables:
+            module.attach(session)
         _open.add(self)
         return self.worker
 

@@ -12,6 +12,7 @@ from gradserve.optimizers import Rule
 from gradserve.session import Session
 from gradserve.torch._replica import Replica
 from gradserve.torch._slot import KEPT, Slot
+from gradserve.torch.embedding import TableModule
 
 _log = logging.getLogger("gradserve")
 
@@ -32,7 +33,10 @@ class Worker:
         setbacks: How many times the model has followed the session back.
     """
 
-    def __init__(self, session: Session, replica: Replica, alone: bool) -> None:
+    def __init__(
+        self, session: Session, replica: Replica, tables: Sequence[TableModule], alone: bool
+    ) -> None:
+        self.tables = tables
         self.session = session
         self.replica = replica
         self.version = session.version
@@ -47,6 +51,8 @@ class Worker:
 
     def pull(self) -> None:
         self.replica.edited()
+        for table in self.tables:
+            table.attach(self.session)
         self._torn = True
         native = self.session._native
         try:
@@ -115,14 +121,21 @@ class Worker:
             buffers = self.reconcile(locally_trained=changes is not None)
             if buffers is None:
                 return False
-            addresses, owners = self.replica.gradients(
+            addresses, rows, owners = self.replica.gradients(
                 [] if skip else buffers, {} if skip else changes
             )
+            wanted = {}
+            for table in self.tables:
+                if not skip and (gradient := table._gradient()) is not None:
+                    rows[table.name] = gradient
+                if (lookup := table._take_wanted()) is not None:
+                    wanted[table] = lookup
             self._torn = True
             try:
                 filled = native.step_replica(
-                    self.replica.native, addresses, owners, rules, self.version, weight, loss, skip
-                )
+                    self.replica.native, addresses, owners, rows, [*wanted.values()], rules,
+                    self.version, weight, loss, skip,
+                )  # fmt: skip
             except Error as error:
                 self._torn = isinstance(error, UnavailableError)
                 raise
@@ -130,6 +143,8 @@ class Worker:
             self.pull()
             return False
         self._receive(filled)
+        for table, lookup in wanted.items():
+            table._fetched = lookup
         self.has_pushed = True
         self.edits = Edits.UNKNOWN
         self._set_aside.clear()

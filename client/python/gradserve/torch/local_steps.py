@@ -52,6 +52,8 @@ class LocalSteps(torch.optim.Optimizer):
         self._inner = inner_optimizer
         self._share()
         self._tensors = Tensors(address, name, model, self.param_groups)
+        if self._tensors.tables:
+            raise UnsupportedError("LocalSteps cannot train a table; use RemoteOptimizer")
         self._trained = [
             slot
             for index, group in enumerate(self.param_groups)

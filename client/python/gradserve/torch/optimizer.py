@@ -26,7 +26,7 @@ _log = logging.getLogger("gradserve")
 
 
 class RemoteOptimizer(torch.optim.Optimizer):
-    """Wraps SGD, Adagrad, RMSprop, Adadelta, Adam or AdamW, and keeps its state on a server.
+    """Wraps SGD, Adagrad, RMSprop, Adadelta, Adam, AdamW or SparseAdam, and steps on a server.
 
     The first worker creates the session from its model and from any state that `optimizer` has.
     A later one takes the session's weights. Use this object from then on, not `optimizer`.
@@ -117,6 +117,10 @@ class RemoteOptimizer(torch.optim.Optimizer):
             options.compare(self.session.info().groups)
             self._compared_at = worker.setbacks
         changes = options.changes(worker.global_step)
+        if changes or not worker.has_pushed:
+            self._plan_sparse()
+        if type(self._wrapped) is torch.optim.SparseAdam:
+            self._refuse_dense()
         skip = self._step_supports_amp_scaling and not self._unscale()
         weight = None if weight is None else as_number("weight", weight)
         applied = worker.push(changes, weight, as_loss(loss), skip=skip)
@@ -162,6 +166,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
             raise
         self._groups.append(slots)
         self._options.add(name, held)
+        self._plan_sparse()
 
     def state_dict(self) -> dict[str, Any]:
         """The session's state, in the form that the plain optimizer saves and loads."""
@@ -169,6 +174,8 @@ class RemoteOptimizer(torch.optim.Optimizer):
         for slots, (rule, _) in zip(self._groups, self._options.rules().values(), strict=True):
             for slot in slots:
                 if state := _state.to_torch(slot.tensor, rule, held[slot.name]):
+                    if slot.had_sparse and "momentum_buffer" in state:  # As SGD itself keeps it.
+                        state["momentum_buffer"] = state["momentum_buffer"].to_sparse(1)
                     self.state[slot.tensor] = state
         try:
             # A checkpoint is as old as the weights that are saved beside it.
@@ -216,6 +223,18 @@ class RemoteOptimizer(torch.optim.Optimizer):
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise UnsupportedError("a RemoteOptimizer cannot be pickled or copied; save state_dict()")
+
+    def _plan_sparse(self) -> None:
+        for group, slots in zip(self.param_groups, self._groups, strict=True):
+            takes = _rules.takes_sparse(self._wrapped, group)
+            for slot in slots:
+                # In PyTorch, momentum keeps moving the rows that a gradient leaves out.
+                slot.sparse = None if not takes else "dense" if group.get("momentum") else "rows"
+
+    def _refuse_dense(self) -> None:
+        for slot in (slot for slots in self._groups for slot in slots if not slot.is_proxy):
+            if slot.tensor.grad is not None and not slot.tensor.grad.is_sparse:
+                raise UnsupportedError(f"the gradient of {slot.name!r} is dense; use Adam for it")
 
     def _unscale(self) -> bool:
         """Does GradScaler's part, with what it has left on this object. False on overflow."""

@@ -1,0 +1,163 @@
+#include <unistd.h>
+
+#include <cmath>
+#include <filesystem>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/report.h"
+#include "client/cli/trainer/fit.h"
+#include "client/cli/trainer/private_server.h"
+#include "client/cpp/transfer.h"
+#include "proto/wire/options.h"
+#include "proto/wire/status.h"
+#include "proto/wire/text.h"
+
+namespace gradserve::trainer {
+namespace {
+
+absl::StatusOr<std::vector<v1::Optimizer>> RulesOf(const Options& options) {
+  std::vector<std::string> names = options.optimizers;
+  if (names.empty()) names = {options.l1 != 0 ? "ftrl" : "adagrad"};
+  std::vector<v1::Optimizer> rules;
+  std::set<std::string> seen;
+  for (const std::string& name : names) {
+    GS_ASSIGN_OR_RETURN(const v1::Optimizer rule, OptimizerNamed(name));
+    if (rule.has_assign()) return absl::InvalidArgumentError("the rule assign takes no gradients");
+    if (seen.insert(RuleName(rule)).second) rules.push_back(rule);
+  }
+  return rules;
+}
+
+// What could fail only after a long run is checked before it.
+absl::Status CheckOptions(const Options& options) {
+  std::set<std::string> classes;
+  for (const std::string& name : options.classes) classes.insert(CanonicalLabel(name));
+  if (classes.size() != options.classes.size() || classes.size() == 1 ||
+      (!classes.empty() && options.task == Task::kRegression)) {
+    return absl::InvalidArgumentError(
+        "--classes takes two or more different labels, for classification");
+  }
+  if (options.model.empty()) return absl::OkStatus();
+  std::error_code missing;
+  for (const std::string& input : {options.file, options.test}) {
+    if (!std::filesystem::equivalent(input, options.model, missing)) continue;
+    return absl::InvalidArgumentError("--model would overwrite " + input);
+  }
+  if (std::filesystem::is_directory(options.model, missing))
+    return FileError("write", options.model, EISDIR);
+  const std::string directory = std::filesystem::absolute(options.model).parent_path();
+  return access(directory.c_str(), W_OK) == 0 ? absl::OkStatus()
+                                              : FileError("write", options.model);
+}
+
+bool HasTest(const Fitted& fitted) { return fitted.test.rows > fitted.test.unknown; }
+
+double Rank(const Fitted& fitted) {
+  if (fitted.diverged) return INFINITY;
+  return (HasTest(fitted) ? fitted.test : fitted.train).mean_loss();
+}
+
+nlohmann::ordered_json JsonOf(const Fitted& fitted) {
+  nlohmann::ordered_json json = {{"optimizer", fitted.optimizer}, {"lr", fitted.rate},
+                                 {"batch", fitted.batch},         {"passes", fitted.passes},
+                                 {"steps", fitted.steps},         {"seconds", fitted.seconds},
+                                 {"diverged", fitted.diverged}};
+  if (fitted.diverged) return json;
+  json["train_loss"] = fitted.train.mean_loss();
+  if (fitted.nonzero_weights) json["nonzero_weights"] = *fitted.nonzero_weights;
+  if (!HasTest(fitted)) return json;
+  json["test_loss"] = fitted.test.mean_loss();
+  if (fitted.spec.regression()) {
+    json["test_rmse"] = std::sqrt(fitted.test.mean_loss());
+  } else {
+    json["test_accuracy"] = fitted.test.accuracy();
+  }
+  return json;
+}
+
+size_t TrainedFeatures(const Vocabulary& vocabulary) {
+  size_t count = 0;
+  for (size_t feature = 0; feature < vocabulary.size(); ++feature)
+    count += vocabulary.trained(feature) ? 1 : 0;
+  return count;
+}
+
+std::string ReportJson(const Dataset& data, const std::vector<Fitted>& results,
+                       const Fitted& best) {
+  nlohmann::ordered_json json = {{"task", best.spec.task_name()},
+                                 {"classes", best.spec.classes.size()},
+                                 {"features", TrainedFeatures(data.vocabulary)},
+                                 {"train_rows", data.train.rows()},
+                                 {"test_rows", data.test.rows()}};
+  json.update(JsonOf(best));
+  for (const Fitted& fitted : results) json["results"].push_back(JsonOf(fitted));
+  return json.dump(2) + "\n";
+}
+
+std::string ReportText(const Dataset& data, const std::vector<Fitted>& results,
+                       const Fitted& best) {
+  const bool regression = best.spec.regression();
+  std::vector<cli::Row> rows = {{"OPTIMIZER", "LR", "STEPS", "SECONDS", "TRAIN LOSS", "TEST LOSS",
+                                 regression ? "TEST RMSE" : "TEST ACCURACY"}};
+  if (best.nonzero_weights) rows[0].emplace_back("NONZERO WEIGHTS");
+  const auto number = [](double value) { return absl::StrFormat("%.4g", value); };
+  for (const Fitted& fitted : results) {
+    cli::Row& row = rows.emplace_back(
+        cli::Row{fitted.optimizer, number(fitted.rate), absl::StrCat(fitted.steps),
+                 absl::StrFormat("%.2f", fitted.seconds),
+                 fitted.diverged ? "diverged" : number(fitted.train.mean_loss()), "-", "-"});
+    if (fitted.nonzero_weights) row.push_back(absl::StrCat(*fitted.nonzero_weights));
+    if (!HasTest(fitted)) continue;
+    row[5] = number(fitted.test.mean_loss());
+    row[6] = regression ? number(std::sqrt(fitted.test.mean_loss()))
+                        : absl::StrFormat("%.2f%%", 100 * fitted.test.accuracy());
+  }
+  return absl::StrCat(
+      regression ? "regression" : absl::StrCat(best.spec.classes.size(), " classes"), ", ",
+      TrainedFeatures(data.vocabulary), " features, ", data.train.rows(), " rows to train on and ",
+      data.test.rows(), " to test on\n", cli::Table(rows));
+}
+
+}  // namespace
+
+absl::Status Train(const Options& options) {
+  GS_ASSIGN_OR_RETURN(const std::vector<v1::Optimizer> rules, RulesOf(options));
+  GS_RETURN_IF_ERROR(CheckOptions(options));
+  std::unique_ptr<PrivateServer> server;
+  if (options.server.empty()) {
+    GS_ASSIGN_OR_RETURN(server, PrivateServer::Start());
+  }
+  // A private server that has gone will not come back.
+  GS_ASSIGN_OR_RETURN(
+      const client::Client client,
+      server ? client::Client::Connect(server->address(), {.reconnect_timeout = Seconds(0)})
+             : client::Client::Connect(options.server));
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Dataset> data, Dataset::Read(options));
+
+  std::vector<Fitted> results;
+  size_t best = 0;
+  for (const v1::Optimizer& rule : rules) {
+    const std::string session =
+        rules.size() == 1 ? options.session : options.session + "-" + RuleName(rule);
+    GS_ASSIGN_OR_RETURN(const Fitted fitted, Fit(client, session, rule, *data, options));
+    results.push_back(fitted);
+    if (Rank(fitted) < Rank(results[best])) best = results.size() - 1;
+    if (best == results.size() - 1 && !fitted.diverged && !options.model.empty()) {
+      GS_ASSIGN_OR_RETURN(const auto reader, client.Open(session, {.role = v1::ROLE_READER}));
+      GS_RETURN_IF_ERROR(client::Export(*reader, options.model));
+    }
+    if (server && results.size() < rules.size()) GS_RETURN_IF_ERROR(client.Remove(session));
+  }
+  if (results[best].diverged) {
+    return absl::OutOfRangeError(
+        absl::StrCat("training diverged; try an --lr below ", results[best].rate));
+  }
+  std::cout << (options.json ? ReportJson : ReportText)(*data, results, results[best]);
+  return absl::OkStatus();
+}
+
+}  // namespace gradserve::trainer

@@ -1,0 +1,79 @@
+#include "server/state/summed_rows.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "proto/wire/random_id.h"
+#include "proto/wire/rows.h"
+#include "server/optim/flush_denormals.h"
+#include "server/optim/magnitude.h"
+#include "server/optim/reduce.h"
+
+namespace gradserve {
+
+SummedRows::SummedRows(std::span<const uint64_t> keys, size_t width, const Payload& payload,
+                       size_t source)
+    : width_(width) {
+  keys_.reserve(keys.size());
+  rows_.reserve(keys.size());
+  // Open addressing on a sparse table takes a third of the time of a general map.
+  static const uint64_t salt = RandomId();
+  std::vector<uint32_t> places(std::bit_ceil(4 * keys.size()));
+  const size_t mask = places.size() - 1;
+  std::vector<std::pair<uint32_t, Range>> to_add;
+  for (const uint64_t key : keys) {
+    const Range row{std::exchange(source, source + width), width};
+    size_t place = MixBits(key ^ salt) & mask;
+    while (places[place] != 0 && keys_[places[place] - 1] != key) place = (place + 1) & mask;
+    if (places[place] == 0) {
+      const bool whole = width != 0 && row.offset_in_block() + width <= kBlockFloats;
+      keys_.push_back(key);
+      rows_.push_back(whole ? payload.View(row).data() : nullptr);
+      places[place] = keys_.size();
+      if (whole) continue;
+    }
+    to_add.emplace_back(places[place] - 1, row);
+  }
+  if (to_add.empty()) return;
+
+  const FlushDenormals flush;
+  sums_.reserve(std::min(to_add.size(), size()) * width);  // So that it never moves.
+  std::vector<float*> sums(size());
+  for (const auto& [index, row] : to_add) {
+    if (sums[index] == nullptr) {
+      sums_.resize(sums_.size() + width);
+      sums[index] = sums_.data() + sums_.size() - width;
+      if (rows_[index] != nullptr) std::copy_n(rows_[index], width, sums[index]);
+      rows_[index] = sums[index];
+    }
+    float* next = sums[index];
+    ForEachPart(row, [&](Range part) {
+      const float* values = payload.View(part).data();
+      GS_INDEPENDENT_ITERATIONS
+      for (size_t i = 0; i < part.count; ++i) next[i] += values[i];
+      next += part.count;
+    });
+  }
+}
+
+void SummedRows::SortByKey() {
+  std::vector<std::pair<uint64_t, const float*>> pairs(size());
+  for (size_t i = 0; i < size(); ++i) pairs[i] = {keys_[i], rows_[i]};
+  std::ranges::sort(pairs, {}, [](const auto& pair) { return pair.first; });
+  for (size_t i = 0; i < size(); ++i) std::tie(keys_[i], rows_[i]) = pairs[i];
+}
+
+std::optional<uint64_t> SummedRows::FindOverflow() const {
+  if (WithinBound(sums_)) return std::nullopt;
+  size_t index = 0;
+  while (WithinBound({rows_[index], width_})) ++index;
+  return keys_[index];
+}
+
+double SummedRows::SumOfSquares() const {
+  double squares = 0;
+  for (const float* row : rows_) squares += gradserve::SumOfSquares({row, width_});
+  return squares;
+}
+
+}  // namespace gradserve
