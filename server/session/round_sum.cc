@@ -43,7 +43,8 @@ absl::Status RoundSum::Reserve(const DenseState& state, size_t row_floats) {
   return absl::OkStatus();
 }
 
-absl::Status RoundSum::ReserveRows(const StepChange& change, const DenseState& state) {
+absl::Status RoundSum::ReserveRows(const StepChange& change, const DenseState& state,
+                                   size_t staged_bytes) {
   size_t floats = 0;
   size_t count = 0;
   const auto count_new = [&](const std::string& name, const SummedRows& rows) {
@@ -62,8 +63,16 @@ absl::Status RoundSum::ReserveRows(const StepChange& change, const DenseState& s
   if (row_count_ + count > size_t{1} << 27) {
     return absl::ResourceExhaustedError("its round would have more than 2^27 different keys");
   }
-  GS_RETURN_IF_ERROR(Reserve(state, row_floats_ + floats));
   constexpr size_t kBytesAKey = 48;
+  if (count != 0) {
+    // Waiting cannot free what this push and its round hold themselves.
+    const size_t rows = row_floats_ + floats;
+    const size_t larger =
+        state.parameter_count() + rows > capacity_ ? state.parameter_count() + rows * 3 / 2 : 0;
+    GS_RETURN_IF_ERROR(memory_.CouldFit(staged_bytes + (rows + larger) * sizeof(float) +
+                                        (row_count_ + count) * kBytesAKey));
+  }
+  GS_RETURN_IF_ERROR(Reserve(state, row_floats_ + floats));
   GS_ASSIGN_OR_RETURN(Reservation room,
                       memory_.Reserve(floats * sizeof(float) + count * kBytesAKey));
   row_memory_.Merge(std::move(room));
@@ -91,7 +100,7 @@ void RoundSum::FoldRows(const std::string& name, const SummedRows& rows, float w
 
 absl::Status RoundSum::Fold(const v1::StepRequest& step, const StepChange& change,
                             const Payload& payload, const DenseState& state) {
-  GS_RETURN_IF_ERROR(ReserveRows(change, state));
+  GS_RETURN_IF_ERROR(ReserveRows(change, state, payload.bytes()));
   const double given = step.has_weight() ? step.weight() : 1;
   // A power of two brings the weights near 1 without rounding, and so keeps the sum in range.
   if (pushes() == 0) unit_ = std::exp2(-std::ilogb(given));

@@ -42,7 +42,7 @@ class RoundSum {
     std::vector<double> weights;
   };
 
-  absl::Status ReserveRows(const StepChange& change, const DenseState& state);
+  absl::Status ReserveRows(const StepChange& change, const DenseState& state, size_t staged_bytes);
   void FoldRows(const std::string& name, const SummedRows& rows, float weight);
   // For tensors that one worker pushed whole and another by rows.
   void AddRowsToWholes(const DenseState& state);

@@ -18,6 +18,22 @@ size_t FindClosingQuote(std::string_view text, size_t opening) {
   return at;
 }
 
+// Two stray quotes in different rows would swallow the rows between them. Those all have the same
+// number of separators, which the lines of a text seldom do.
+bool SpansRows(std::string_view text, size_t opening, size_t closing, char separator) {
+  if (text.find('\n', opening) > closing || separator == kNoSeparator) return false;
+  std::optional<ptrdiff_t> usual;
+  size_t lines = 0;
+  for (size_t at = text.rfind('\n', opening) + 1; at <= closing; ++lines) {
+    const std::string_view line = text.substr(at, text.find('\n', at) - at);
+    const ptrdiff_t count = std::ranges::count(line, separator);
+    if (count == 0 || count != usual.value_or(count)) return false;
+    usual = count;
+    at += line.size() + 1;
+  }
+  return lines >= (separator == ',' ? 8U : 2U);
+}
+
 // Reads the field at `at`, and returns the place of the separator or '\n' after it. kNowhere if
 // that may lie past the text. A quote that does not enclose the field is a part of it.
 size_t ReadField(std::string_view text, size_t at, char separator, bool at_end,
@@ -29,11 +45,7 @@ size_t ReadField(std::string_view text, size_t at, char separator, bool at_end,
     if (closing == kNowhere && !at_end && text.size() - start < kMaxLineBytes) return kNowhere;
     const size_t end = closing == kNowhere ? kNowhere : text.find_first_not_of(' ', closing + 1);
     const std::string_view inside = text.substr(start + 1, closing - start - 1);
-    // Two stray quotes in different rows of a TSV would swallow the rows between them.
-    const auto spans_rows = [&] {
-      return separator == '\t' && inside.find('\t') != kNowhere && inside.find('\n') != kNowhere;
-    };
-    if (end != kNowhere && ends_field(text[end]) && !spans_rows()) {
+    if (end != kNowhere && ends_field(text[end]) && !SpansRows(text, start, closing, separator)) {
       field = absl::StrReplaceAll({inside.data(), inside.size()}, {{"\"\"", "\""}});
       return end;
     }
@@ -58,12 +70,22 @@ std::vector<Record> TakeRecords(Lines& lines, char separator, bool at_end) {
     } while (end != kNowhere && text[end] != '\n');
     if (end == kNowhere) break;
     lines.first += std::ranges::count(text.substr(taken, end + 1 - taken), '\n');
+    const bool empty_text = separator == kNoSeparator && text[taken] == '"';
     taken = end + 1;
     record.written_fields = record.fields.size();
     while (!record.fields.empty() && record.fields.back().empty()) record.fields.pop_back();
-    if (!record.fields.empty()) records.push_back(std::move(record));
+    if (!record.fields.empty() || empty_text) records.push_back(std::move(record));
   }
   lines.text.erase(0, taken);
+  return records;
+}
+
+std::vector<Record> TakeLines(Lines& lines) {
+  std::vector<Record> records;
+  for (size_t at = 0, end = 0; (end = lines.text.find('\n', at)) != kNowhere; at = end + 1) {
+    records.push_back({lines.first++, {lines.text.substr(at, end - at)}, 1});
+  }
+  lines.text.clear();
   return records;
 }
 

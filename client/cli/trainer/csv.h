@@ -24,6 +24,9 @@ struct Record {
 // follows an open quote stays.
 std::vector<Record> TakeRecords(Lines& lines, char separator, bool at_end);
 
+// Takes each line as it is, an empty one too.
+std::vector<Record> TakeLines(Lines& lines);
+
 // The one that most of the first records agree on, or that a line "sep=;" names.
 char FindSeparator(const Lines& lines);
 

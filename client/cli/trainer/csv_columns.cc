@@ -134,7 +134,8 @@ absl::StatusOr<std::optional<CsvColumns>> ByHeader(std::span<const Record> recor
     const bool both = !label.places.empty() && !text.places.empty();
     const bool text_alone = i == 0 && !choice.needs_label && !text.places.empty();
     if (!both && !label.sure && !text.sure && !text_alone) continue;
-    if (choice.needs_label && Filled({&record, 1}).size() == 1) continue;  // A title.
+    if ((choice.needs_label || i > 0) && Filled({&record, 1}).size() == 1)
+      continue;  // A title or a text.
 
     CsvColumns columns{i + 1, record.fields, std::max(record.written_fields, record.fields.size())};
     const Places label_places =
@@ -206,12 +207,25 @@ absl::StatusOr<CsvColumns> ByContent(std::span<const Record> records, const Colu
   if (!columns.label && columns.text.empty() && filled.size() == 2) {
     columns.label =
         std::ranges::min(filled, {}, [&](size_t place) { return LabelRank(records, place); });
-    const auto known = [&](const Record& record) {
-      return choice.knows_label(Cell(record, *columns.label));
+    const size_t text = filled[0] + filled[1] - *columns.label;
+    const auto [has_words, labels, bytes] = LabelRank(records, *columns.label);
+    const auto whole = [&](const Record& record) {
+      return std::ranges::all_of(Cell(record, *columns.label), absl::ascii_isdigit);
     };
-    if (!choice.needs_label && 2 * std::ranges::count_if(records, known) < std::ssize(records)) {
-      return absl::NotFoundError("neither column has the model's labels");
-    }
+    const bool counts_rows = labels > 20 && labels + 1 == records.size() &&
+                             std::ranges::all_of(records.subspan(1), whole);
+    if (choice.needs_label && (counts_rows || !std::get<0>(LabelRank(records, text))))
+      return AskFor("--label and --text", records[0]);
+  }
+  const auto has_known_labels = [&](size_t place) {
+    const auto known = [&](const Record& record) {
+      return choice.knows_label(Cell(record, place));
+    };
+    return 2 * std::ranges::count_if(records, known) >= std::ssize(records);
+  };
+  if (!choice.needs_label && columns.text.empty() && choice.given.label.empty() &&
+      (filled.size() < 2 || std::ranges::none_of(filled, has_known_labels))) {
+    return absl::NotFoundError("no column has the model's labels");
   }
   Complete(columns, filled, choice.needs_label);
   if (choice.needs_label && filled.size() < 2) {
@@ -219,10 +233,6 @@ absl::StatusOr<CsvColumns> ByContent(std::span<const Record> records, const Colu
         "expected LIBSVM rows, or a label and a text with a comma, semicolon, tab or | between "
         "them (" +
         CellsText(records[0]) + ")");
-  }
-  const auto ragged = [&](const Record& record) { return record.written_fields != columns.width; };
-  if (columns.text.empty() && !choice.needs_label && std::ranges::any_of(records, ragged)) {
-    return absl::NotFoundError("the rows differ in length");
   }
   if (columns.text.empty() || (!columns.label && choice.needs_label))
     return AskFor("--label and --text", records[0]);

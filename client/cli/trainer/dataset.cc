@@ -66,7 +66,7 @@ absl::StatusOr<std::unique_ptr<Dataset>> Dataset::Read(const Options& options) {
 
 absl::StatusOr<ModelSpec> Dataset::Propose(const Options& options) const {
   ModelSpec spec{form, options.classes};
-  spec.batch = options.batch.value_or(DefaultBatch(train.rows()));
+  spec.batch = std::min(options.batch.value_or(DefaultBatch(train.rows())), train.rows());
   if (form.format == Format::kLibsvm) vocabulary.AppendCentred(spec.centred);
   if (!spec.classes.empty()) return spec;
   GS_ASSIGN_OR_RETURN(const Task task,
@@ -74,6 +74,10 @@ absl::StatusOr<ModelSpec> Dataset::Propose(const Options& options) const {
   if (task == Task::kClassification) {
     if (!options.task) GS_RETURN_IF_ERROR(labels.CheckNoStray());
     GS_ASSIGN_OR_RETURN(spec.classes, labels.Classes());
+    if (!options.task && spec.classes.size() > 2 && labels.CheckNumbers().ok()) {
+      std::cerr << "the labels are taken as " << spec.classes.size()
+                << " classes; if they are amounts, pass --task regression\n";
+    }
   } else {
     spec.label_mean = labels.mean();
     spec.label_scale = labels.deviation() > 0 ? labels.deviation() : 1;

@@ -24,7 +24,7 @@ constexpr float kLargestError = 1e6;
 size_t DefaultPasses(size_t rows, size_t batch) {
   constexpr size_t kFewestSteps = 1000;
   return std::max(std::clamp<size_t>(300'000 / rows, 1, 5) + 1,
-                  (kFewestSteps * std::min<size_t>(batch, 32) + rows - 1) / rows);
+                  (kFewestSteps * batch + rows - 1) / rows);
 }
 
 // Adds up the workers' losses, and shows them on stderr. Thread-safe.
@@ -167,7 +167,7 @@ absl::StatusOr<Fitted> Fit(const client::Client& client, const std::string& sess
   const Objective objective(model.spec);
   const size_t rows = data.train.rows();
   Fitted fitted{model.spec, RuleName(rule), recipe.rate(),
-                options.batch.value_or(model.spec.batch)};
+                std::min(options.batch.value_or(model.spec.batch), rows)};
   fitted.passes = options.passes.value_or(DefaultPasses(rows, fitted.batch));
   Job job{model,
           recipe,

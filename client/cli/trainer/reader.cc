@@ -31,7 +31,8 @@ class CsvParser {
     if (!columns_ && (at_end || pending_.text.size() > (1 << 19)))
       GS_RETURN_IF_ERROR(Inspect(at_end));
     std::vector<Record> records;
-    if (columns_) records = TakeRecords(pending_, separator_, at_end);
+    if (columns_)
+      records = plain_lines_ ? TakeLines(pending_) : TakeRecords(pending_, separator_, at_end);
     if (records.empty())
       return std::async(std::launch::deferred, [] { return absl::StatusOr<Examples>(Examples()); });
     return std::async(std::launch::async, &CsvParser::Parse, this, std::move(records));
@@ -45,8 +46,12 @@ class CsvParser {
     separator_ = FindSeparator(pending_);
     absl::Status status = TryColumns(at_end);
     if (absl::IsNotFound(status) || (columns_ && columns_->width == 1)) {
+      plain_lines_ = !columns_ || columns_->header.empty();
+      if (plain_lines_ && separator_ != kNoSeparator)
+        std::cerr << path_ << ": each line is taken as one text; for a column, pass --text\n";
+      if (plain_lines_) columns_ = {.width = 1, .text = {0}};
       separator_ = kNoSeparator;
-      status = TryColumns(at_end);
+      return absl::OkStatus();
     }
     if (status.ok() && columns_ && columns_->guessed && last_title_line_ != 0) {
       std::cerr << path_ << ":" << last_title_line_ << ": taken to be a title or the header\n";
@@ -106,6 +111,7 @@ class CsvParser {
   const ColumnChoice& choice_;
   Lines pending_;
   char separator_ = kNoSeparator;
+  bool plain_lines_ = false;
 
   std::optional<CsvColumns> columns_;
   size_t last_title_line_ = 0;

@@ -52,7 +52,9 @@ absl::StatusOr<Lines> TextFile::Next() {
       return LineError(path_, line_, "the line is longer than " + BytesText(kMaxLineBytes));
     }
   }
-  if (line_ == 1 && text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  // Files that were joined end to end have a byte order mark each.
+  if (text.find("\xEF\xBB\xBF") != std::string::npos)
+    absl::StrReplaceAll({{"\xEF\xBB\xBF", ""}}, &text);
   if (text.find('\r') != std::string::npos)
     absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   if (const size_t zero = text.find('\0'); zero != std::string::npos) {

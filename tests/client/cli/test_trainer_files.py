@@ -65,6 +65,18 @@ TEXT_FORMS = {
     "label first": (table([row[::-1] for row in ROWS]),),
     "other names": (table([("Kritik", "Urteil"), *ROWS]),),
     "joined": (table([HEADER, *ROWS[:50], HEADER, *ROWS[50:]]),),
+    "joined with marks": (
+        "\ufeff" + table([HEADER, *ROWS[:50]]) + "\ufeff" + table([HEADER, *ROWS[50:]]),
+    ),
+    "tabs and breaks inside": (
+        table(
+            [
+                HEADER,
+                *((t.replace(" ", "\t\t", 1).replace(" ", "\n", 1), label) for t, label in ROWS),
+            ],
+            delimiter="\t",
+        ),
+    ),
     "index column": (table([("", *HEADER), *((i, *row) for i, row in enumerate(ROWS))]),),
     "named": (
         table([("a", "My_Text", "c"), *((0, *row) for row in ROWS)]),
@@ -91,13 +103,25 @@ UNLABELLED = {
     "id column": table([("id", "text"), *enumerate(text for text, _ in ROWS)]),
     "empty labels": table([HEADER, *((text, "") for text, _ in ROWS)]),
     "plain lines": "".join(f"{text}\n" for text, _ in ROWS),
-    "plain lines with commas": "".join(f"{text.replace(',', '')}, so\n" for text, _ in ROWS),
+    "plain lines with commas": "".join(f"{text.replace(',', '')}, so, so\n" for text, _ in ROWS),
 }
 
 
 @pytest.mark.parametrize("content", UNLABELLED.values(), ids=UNLABELLED)
 def test_predict_needs_no_labels(tmp_path, clean, content):
     assert predict(clean[1], save(tmp_path, content)) == [label for _, label in ROWS]
+
+
+def test_predict_gives_a_line_for_each_plain_line_and_each_quoted_text(tmp_path, clean):
+    lines = predict(clean[1], save(tmp_path, '"so awful\n\nText\nsuperb, at 32"\n'))
+    assert (len(lines), lines[0], lines[3]) == (4, "bad", "good")
+    assert len(predict(clean[1], save(tmp_path, table([["text"], ["dull"], [""], ["great"]])))) == 3
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):
+    rows = [f"{'ab'[i % 2]},word{i % 2}\n" for i in range(40)]
+    rows[5], rows[30] = 'b,"word1\n', 'a,word0"\n'
+    assert train(save(tmp_path, "label,text\n" + "".join(rows)), "--holdout", 0)["train_rows"] == 40
 
 
 def test_quoted_line_breaks_may_straddle_the_pieces_of_a_large_file(tmp_path):
@@ -169,6 +193,8 @@ BROKEN = [
     (CLEAN + "Total,120\n", 'rows:122: no other row has the label "120"'),
     ("text,label\n,a\n...,b\n", "no row has a feature or a word"),
     ("what a very long text this is\tNaN\na\t0\nb\t1\n", 'rows:1: the label "NaN" is not a plain'),
+    (table([("id", "text"), *enumerate(text for text, _ in ROWS)]), "cannot tell which column"),
+    ("x,y\n1.5,2\n2.5,4\n3.5,2\n", "cannot tell which column is which; name them"),
     ("just\nwords\n", "expected LIBSVM rows, or a label and a text"),
     ("text,label\n", "rows: there are no rows in it"),
     ("", "rows: there are no rows in it"),

@@ -132,6 +132,19 @@ def test_at_the_memory_limit_a_push_is_refused_whole_and_no_row_is_dropped(start
     assert (session.step({"t": gs.Rows([0], -ones[:1])}, lookup={"t": [0]})["t"] == 2).all()
 
 
+def test_at_the_memory_limit_a_round_does_not_wait_for_its_own_memory(start_server):
+    client = gs.connect(start_server("--max-memory=32M").address)
+    session, ones = open_table(client, 64, mode=gs.Sync(1)), np.ones((1000, 64))
+    with pytest.raises(gs.ResourceExhaustedError):
+        for start in range(0, 200_000, 1000):
+            session.step({"t": gs.Rows(np.arange(1000) + start, ones)})
+    for times in range(1, 12):
+        try:
+            session.step({"t": gs.Rows(np.arange(1000 * times), np.tile(ones, (times, 1)))})
+        except gs.ResourceExhaustedError as error:
+            assert times > 1 and "in vain" not in str(error)
+
+
 def test_joining_compares_tables(client):
     open_table(client, 2)
     assert not open_table(client, 2).created

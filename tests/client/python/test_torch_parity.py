@@ -282,11 +282,11 @@ def test_what_it_cannot_reproduce_is_refused_by_name(client, make, message):
 def test_a_bad_gradient_is_refused_by_name_and_training_goes_on(client):
     expected, model = make_model(), make_model()
     remote = wrap(client, model)
-    for gradient, message in [
-        (torch.full((3,), torch.nan), '"4.bias" holds nan'),
-        (torch.ones(3).to_sparse(), "'4.bias' is sparse"),
+    for parameter, gradient, message in [
+        (model[4].bias, torch.full((3,), torch.nan), '"4.bias" holds nan'),
+        (model[4].weight, torch.ones(3, 16).to_sparse(), "'4.weight' is sparse"),  # Not by rows.
     ]:
-        model[4].bias.grad = gradient
+        parameter.grad = gradient
         with pytest.raises(gs.Error, match=message):
             remote.step()
     train(model, remote, range(3))

@@ -152,3 +152,46 @@ def test_a_table_that_nothing_would_train_is_an_error(client):
 
 def test_the_example_in_the_docs_runs(server):
     exec(snippets("docs/sparse.md", "python")[1], {"address": server.address, "gs": gs})
+
+
+def headed(rows):
+    """A model of frozen rows, and an optimizer of its head alone."""
+    model = nn.Sequential(rows.requires_grad_(False), nn.Linear(5, 2))
+    return model, optim.SGD(model[1].parameters(), lr=0.1)
+
+
+@pytest.mark.parametrize("rule", [None, gs.SGD(0.1)])
+def test_a_table_outside_the_optimizer_stays_as_it_is_when_unfrozen(client, rule):
+    model, local = headed(gs.torch.Embedding("t", 5, rule))
+    optimizer = gs.torch.RemoteOptimizer(local, client, "demo", model=model)
+    train(model.requires_grad_(), optimizer, range(2))
+    assert optimizer.session.info().tables["t"].rows == 0
+    if rule is None:
+        with pytest.raises(gs.UnsupportedError, match="from the start"):
+            optimizer.add_param_group({"params": model[0].parameters()})
+    else:
+        optimizer.add_param_group({"params": model[0].parameters()})
+        train(model, optimizer, range(2))
+        assert optimizer.session.info().tables["t"].rows > 0
+
+
+def test_pretrained_rows_stay_with_their_session(client):
+    pretrained = client.open("pre", None, gs.SGD(), tables={"t": gs.Table(5)})
+    pretrained.load({"t": gs.Rows([1], [[7] * 5])})
+    model, local = headed(gs.torch.Embedding("t", 5))
+    model[0].attach(client.open("pre", role="reader"))
+    train(model, gs.torch.RemoteOptimizer(local, client, "demo", model=model), range(2))
+    assert (model[0](torch.tensor([1])) == 7).all()
+
+
+def test_clipping_a_table_by_value_is_refused(client):
+    (model, optimizer), _ = twins(client, gs.torch.Embedding("t", 5), nn.Embedding(50, 5))
+    with pytest.raises(gs.UnsupportedError, match="clip by norm"):
+        train(model, optimizer, [0], lambda m: nn.utils.clip_grad_value_(m.parameters(), 0.01))
+
+
+def test_a_compiled_model_trains_its_table(client):
+    pair = twins(client, gs.torch.Embedding("t", 5), nn.Embedding(50, 5))
+    train(torch.compile(pair[0][0], backend="aot_eager"), pair[0][1], range(3))
+    train(*pair[1], range(3))
+    assert_twins(pair)

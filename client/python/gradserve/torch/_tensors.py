@@ -9,7 +9,7 @@ import torch
 from gradserve._arrays import Upload
 from gradserve.client import Client, IfExists, connect
 from gradserve.controls import controls_to_json
-from gradserve.errors import InvalidArgumentError, MismatchError
+from gradserve.errors import InvalidArgumentError, MismatchError, UnsupportedError
 from gradserve.modes import Mode, Solo
 from gradserve.optimizers import Rule
 from gradserve.session import Session
@@ -22,6 +22,12 @@ from gradserve.torch._worker import Worker
 from gradserve.torch.embedding import TableModule
 
 _open: "weakref.WeakSet[Tensors]" = weakref.WeakSet()
+
+
+def _is_frozen_in(module: TableModule, session: str) -> bool:
+    """One that reads pretrained rows from another session stays with that one."""
+    attached = module._session
+    return not module.proxy.requires_grad and (attached is None or attached.name == session)
 
 
 class Tensors:
@@ -57,13 +63,22 @@ class Tensors:
             for module in (() if model is None else model.modules())
             if isinstance(module, TableModule)
             and id(module.proxy) in self._slots
-            and (id(module.proxy) in trained or not module.proxy.requires_grad)
+            and (id(module.proxy) in trained or _is_frozen_in(module, name))
         ]
+        self.trained_tables: set[str] = set()
         if len({module.name for module in self.tables}) != len(self.tables):
             raise InvalidArgumentError("two modules name one table; use one module in both places")
 
     def assign(self, group: ParamGroup, index: int, to: str) -> list[Slot]:
         slots = _naming.group_slots(group, index, self._slots)
+        for module in self.tables:
+            if any(slot.tensor is module.proxy for slot in slots):
+                if hasattr(self, "worker") and module.table.optimizer is None:
+                    raise UnsupportedError(
+                        f"table {module.name!r} was opened with no rule; give it optimizer=, or "
+                        "put its frozen proxy in the optimizer from the start"
+                    )
+                self.trained_tables.add(module.name)
         for slot in slots:
             slot.group = to
             self._slots[id(slot.tensor)] = slot
@@ -106,7 +121,9 @@ class Tensors:
             self.client._open(self._name, rules, tensors, "", reader=True, scheduled=scheduled)
             self.client._native.set(self._name, controls_to_json(mode))
             session = attempt(mode)
-        self.worker = Worker(session, replica, self.tables, alone=mode == Solo())
+        self.worker = Worker(
+            session, replica, self.tables, self.trained_tables, alone=mode == Solo()
+        )
         for module in self.tables:
             module.attach(session)
         _open.add(self)

@@ -34,9 +34,15 @@ class Worker:
     """
 
     def __init__(
-        self, session: Session, replica: Replica, tables: Sequence[TableModule], alone: bool
+        self,
+        session: Session,
+        replica: Replica,
+        tables: Sequence[TableModule],
+        trained_tables: set[str],
+        alone: bool,
     ) -> None:
         self.tables = tables
+        self._trained_tables = trained_tables
         self.session = session
         self.replica = replica
         self.version = session.version
@@ -126,7 +132,8 @@ class Worker:
             )
             wanted = {}
             for table in self.tables:
-                if not skip and (gradient := table._gradient()) is not None:
+                trains = not skip and table.name in self._trained_tables
+                if trains and (gradient := table._gradient()) is not None:
                     rows[table.name] = gradient
                 if (lookup := table._take_wanted()) is not None:
                     wanted[table] = lookup

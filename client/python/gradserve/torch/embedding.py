@@ -5,17 +5,20 @@ from typing import Any, Literal
 import torch
 from torch.nn import functional
 
-from gradserve.errors import Error, InvalidArgumentError
+from gradserve.errors import Error, InvalidArgumentError, MismatchError, UnsupportedError
 from gradserve.optimizers import Optimizer
 from gradserve.session import Session
 from gradserve.tables import Init, Lookup, Rows, Table
+
+# Of length 1. Scaling keeps this direction, and clipping each value does not.
+_DIRECTION = torch.tensor([0.6, 0.8])
 
 
 class TableModule(torch.nn.Module):
     """What `Embedding` and `EmbeddingBag` share.
 
     Attributes:
-        proxy: A one-number parameter that stands for the table. Its gradient is the norm of the
+        proxy: A small parameter that stands for the table. Its gradient has the norm of the
             rows', and theirs follow it. So `zero_grad`, `clip_grad_norm_`, `GradScaler`, freezing
             and `to()` all act on the table.
     """
@@ -33,7 +36,7 @@ class TableModule(torch.nn.Module):
         super().__init__()
         self.name = name
         self.table = Table(dim, optimizer, init=init, scale=scale, **options)
-        self.proxy = torch.nn.Parameter(torch.zeros(1))
+        self.proxy = torch.nn.Parameter(torch.zeros(2))
         self._session: Session | None = None
         self._pending: tuple[torch.Tensor, torch.Tensor] | None = None  # Keys and gradients.
         self._norm = 0.0
@@ -54,6 +57,7 @@ class TableModule(torch.nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_session": None, "_pending": None, "_fetched": None}
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _rows(self, keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each key's position, and the rows that the positions refer to."""
         if self._session is None:
@@ -69,6 +73,8 @@ class TableModule(torch.nn.Module):
         values = self._prefetched(unique)
         if values is None:
             values = torch.from_numpy(self._session.lookup(self.name, unique.numpy()))
+        if values.shape[1:] != (self.table.dim,):
+            raise MismatchError(f"the session's {self.name!r} does not have dim {self.table.dim}")
         rows = values.to(self.proxy)
         if self.proxy.requires_grad and torch.is_grad_enabled():
             rows.requires_grad_().register_post_accumulate_grad_hook(
@@ -93,17 +99,19 @@ class TableModule(torch.nn.Module):
             both = torch.cat([earlier[1], gradient])
             gradient = both.new_zeros(len(keys), both.shape[1]).index_add_(0, positions, both)
         self._pending = keys, gradient
-        self.proxy.grad = torch.linalg.vector_norm(gradient).reshape(1).to(self.proxy)
-        self._norm = self.proxy.grad.item()
+        self.proxy.grad = (torch.linalg.vector_norm(gradient) * _DIRECTION).to(self.proxy)
+        self._norm = self.proxy.grad[1].item()
 
     def _scaled(self) -> tuple[torch.Tensor, torch.Tensor] | None:
         """The pending gradients, after whatever has been done to the proxy's."""
-        norm = None if self.proxy.grad is None else self.proxy.grad.item()
+        other, norm = (0, None) if self.proxy.grad is None else self.proxy.grad.tolist()
         if self._pending is None or norm is None or (norm == 0 and self._norm != 0):
             return None
         keys, gradient = self._pending
         if norm == self._norm or self._norm == 0:
             return keys, gradient
+        if abs(other - 0.75 * norm) > 0.03 * abs(norm) + 1e-7:
+            raise UnsupportedError(f"table {self.name!r} cannot be clipped by value; clip by norm")
         return keys, gradient * (norm / self._norm)
 
     def _gradient(self) -> Rows | None:
@@ -154,8 +162,10 @@ class EmbeddingBag(TableModule):
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """One vector for each bag of keys."""
+        positions, rows = self._rows(keys)
         return functional.embedding_bag(
-            *self._rows(keys),
+            positions,
+            rows,
             offsets=None if offsets is None else offsets.long(),
             mode=self.mode,
             per_sample_weights=per_sample_weights,

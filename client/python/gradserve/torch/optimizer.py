@@ -119,6 +119,8 @@ class RemoteOptimizer(torch.optim.Optimizer):
         changes = options.changes(worker.global_step)
         if changes or not worker.has_pushed:
             self._plan_sparse()
+        if not worker.has_pushed and worker.global_step > 0 and self._tensors.trained_tables:
+            self._warn_of_empty_tables()
         if type(self._wrapped) is torch.optim.SparseAdam:
             self._refuse_dense()
         skip = self._step_supports_amp_scaling and not self._unscale()
@@ -230,6 +232,14 @@ class RemoteOptimizer(torch.optim.Optimizer):
             for slot in slots:
                 # In PyTorch, momentum keeps moving the rows that a gradient leaves out.
                 slot.sparse = None if not takes else "dense" if group.get("momentum") else "rows"
+
+    def _warn_of_empty_tables(self) -> None:
+        for name, table in self.session.info().tables.items():
+            if name in self._tensors.trained_tables and table.rows + table.candidates == 0:
+                _log.warning(
+                    "table %r has no rows at step %d; a state_dict has none, but an export has",
+                    name, self.global_step,
+                )  # fmt: skip
 
     def _refuse_dense(self) -> None:
         for slot in (slot for slots in self._groups for slot in slots if not slot.is_proxy):
