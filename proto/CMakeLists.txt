@@ -27,15 +27,16 @@ endfunction()
 generate(messages cpp gradserve/v1/optimizer gradserve/v1/table gradserve/v1/session
          gradserve/v1/calls server/storage/format)
 add_library(gradserve_messages STATIC ${messages}
-            wire/options.cc wire/posix.cc wire/shape.cc wire/status.cc wire/text.cc)
-target_include_directories(gradserve_messages SYSTEM PUBLIC ${generated})
+            wire/credentials.cc wire/options.cc wire/posix.cc wire/shape.cc wire/status.cc wire/text.cc)
+target_include_directories(gradserve_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
+target_compile_features(gradserve_messages PUBLIC cxx_std_20)
 target_link_libraries(gradserve_messages PUBLIC protobuf::libprotobuf absl::statusor absl::strings
                       absl::str_format absl::flat_hash_map absl::flat_hash_set PkgConfig::xxhash
                       Threads::Threads)
 
 generate(service cpp gradserve/v1/service grpc/health/v1/health)
-generate(service grpc gradserve/v1/service grpc/health/v1/health)
+generate(service grpc grpc/health/v1/health)
 add_library(gradserve_service STATIC ${service} wire/frame.cc wire/poller.cc)
-target_link_libraries(gradserve_service PUBLIC gradserve_messages gradserve_grpc)
+target_link_libraries(gradserve_service PUBLIC gradserve_messages gradserve::grpc)
 
 add_custom_target(generated_sources DEPENDS ${messages} ${service})

@@ -12,9 +12,16 @@ if(NOT GRADSERVE_SANITIZE)
 endif()
 target_compile_options(gradserve_core PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
-file(GLOB rpc CONFIGURE_DEPENDS rpc/*.cc)
+foreach(kind html js css)
+  file(READ monitor/page.${kind} page_${kind})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS monitor/page.${kind})
+endforeach()
+configure_file(monitor/page_files.h.in ../generated/server/monitor/page_files.h @ONLY)
+
+file(GLOB program CONFIGURE_DEPENDS *.cc monitor/*.cc rpc/*.cc)
 # Reflection needs the service's descriptor, which no code refers to, so link all of its objects.
-add_executable(gradserve-server main.cc ${rpc} $<TARGET_OBJECTS:gradserve_service>)
+add_executable(gradserve-server ${program} $<TARGET_OBJECTS:gradserve_service>)
 target_compile_definitions(gradserve-server PRIVATE GRADSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gradserve-server PRIVATE gradserve_core ${grpc_reflection}
-                      gradserve_service CLI11::CLI11)
+                      gradserve_service CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto
+                      PkgConfig::http)

@@ -1,16 +1,16 @@
 // gradserve-server: reads its flags, and serves until SIGTERM or SIGINT.
-#include <sched.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
+#include <malloc.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <CLI/CLI.hpp>
 #include <csignal>
 #include <iostream>
 
+#include "proto/wire/environment.h"
 #include "proto/wire/text.h"
 #include "proto/wire/transport.h"
+#include "server/logging.h"
+#include "server/machine.h"
 #include "server/optim/isa.h"
 #include "server/rpc/server.h"
 #include "server/session/policy.h"
@@ -18,12 +18,17 @@
 namespace gradserve {
 namespace {
 
-size_t UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
+constexpr const char* kExamples = R"(Examples:
+  gradserve-server                                     for this machine alone
+  gradserve-server --listen 0.0.0.0:7470               with TLS and a token, which it makes
+  gradserve-server --http 127.0.0.1:7471               with metrics and a status page
+  GRADSERVE_MAX_MEMORY=8G gradserve-server             any flag can be a variable)";
 
-size_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+// The rest is for gRPC's and the kernel's buffers, and for the program itself.
+size_t DefaultMemory() {
+  const size_t usable = UsableMemory();
+  return usable - std::max(usable / 5, std::min<size_t>(usable / 8 * 5, 512 << 20));
+}
 
 // Empty if the user has no home.
 std::string DefaultDataDirectory() {
@@ -32,14 +37,6 @@ std::string DefaultDataDirectory() {
   }
   const char* home = std::getenv("HOME");
   return home != nullptr && home[0] == '/' ? std::string(home) + "/.local/share/gradserve" : "";
-}
-
-// A session keeps two files open, and a worker one socket.
-void AllowManyFiles() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 // Returns the cause.
@@ -63,18 +60,22 @@ int Serve(const ServerOptions& options, pid_t parent) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   KeepFreedBuffers();
-  AllowManyFiles();
+  // Each of glibc's arenas keeps tens of MiB of freed buffers.
+  mallopt(M_ARENA_MAX,
+          static_cast<int>(std::clamp<size_t>(options.max_memory >> 28, 1, 4 * options.threads)));
 
   auto server = Server::Start(options);
   if (!server.ok()) {
     spdlog::error("{}", std::string(server.status().message()));
-    return 1;
+    return absl::IsInvalidArgument(server.status()) ? 2 : 1;
   }
   spdlog::info("gradserve {} on {}: {} threads, {} kernels, up to {} of tensors", GRADSERVE_VERSION,
                (*server)->address(), options.threads, IsaName(BestIsa()),
                BytesText(options.max_memory));
   spdlog::info("sessions are kept in {}",
-               options.data_directory.empty() ? "memory alone" : Quote(options.data_directory));
+               options.in_memory ? "memory alone" : Quote(options.data_directory));
+  if ((*server)->closed()) spdlog::info("calls need TLS and a token");
+  if (!(*server)->url().empty()) spdlog::info("the status page is at {}", (*server)->url());
   std::cout << "listening on " << (*server)->address() << std::endl;
 
   spdlog::info("stopping on {}", AwaitStop(stop_signals, parent));
@@ -84,10 +85,36 @@ int Serve(const ServerOptions& options, pid_t parent) {
   return saved ? 0 : 1;
 }
 
+void AddSecurityFlags(CLI::App& app, ServerOptions& options) {
+  SecretSources& secrets = options.secrets;
+  // Tokens have no flag, since any user can read a command line.
+  if (const char* token = std::getenv("GRADSERVE_TOKEN")) secrets.token = token;
+  if (const char* token = std::getenv("GRADSERVE_READ_ONLY_TOKEN")) secrets.read_only_token = token;
+  const std::vector<CLI::Option*> flags = {
+      app.add_flag("--secure", options.secure, "Use TLS and a token on loopback too"),
+      app.add_flag("--insecure", options.insecure, "Use neither, on any address"),
+      app.add_option("--token-file", secrets.token_file,
+                     "The token, or set GRADSERVE_TOKEN (default: one is made)"),
+      app.add_option("--read-only-token-file", secrets.read_only_token_file,
+                     "A token that can change nothing, or set GRADSERVE_READ_ONLY_TOKEN"),
+      app.add_option("--tls-cert", secrets.certificate_file,
+                     "The certificate chain, as PEM (default: one is made)"),
+      app.add_option("--tls-key", secrets.key_file, "Its key, if that is in another file")
+          ->needs("--tls-cert"),
+      app.add_option("--tls-client-ca", secrets.client_authority_file,
+                     "Also require a client certificate that this authority has signed")};
+  for (CLI::Option* flag : flags) flag->group("Security");
+}
+
 int Main(int argc, char** argv) {
-  ServerOptions options{kDefaultAddress, PhysicalMemory() / 5 * 4, UsableCores()};
+  SilenceGrpc();
+  ServerOptions options{kDefaultAddress, DefaultMemory(), UsableCores()};
   options.data_directory = DefaultDataDirectory();
-  bool in_memory = false;
+  // A session keeps two files open, and a stream one socket.
+  const size_t files = AllowManyFiles();
+  options.max_sessions = std::min(options.max_sessions, files / 4);
+  options.max_streams = std::min(options.max_streams, files / 3);
+  std::string log_format = "text";
   double stall_seconds = 60;
   double lease_seconds = 30;
   pid_t parent = 0;
@@ -98,15 +125,21 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", "gradserve-server " GRADSERVE_VERSION);
   app.add_option("--listen", options.listen, "HOST:PORT to serve on; port 0 picks a free one")
       ->capture_default_str();
-  auto* data_directory =
-      app.add_option("--data-dir", options.data_directory, "Where sessions are kept")
-          ->capture_default_str();
-  app.add_flag("--in-memory", in_memory, "Keep nothing on disk: sessions end with the server")
-      ->excludes(data_directory);
-  app.add_option("--max-memory", options.max_memory,
-                 "Memory for tensors, such as 8G (default: 80% of the machine's)")
+  app.add_option("--http", options.http, "HOST:PORT for the metrics and the status page");
+  app.add_option("--data-dir", options.data_directory, "Where sessions and credentials are kept")
+      ->capture_default_str();
+  app.add_flag("--in-memory", options.in_memory,
+               "Keep no session on disk: they end with the server");
+  app.add_option(
+         "--max-memory", options.max_memory,
+         "Memory for tensors, such as 8G (default: up to 80% of the container's or machine's)")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->type_name("SIZE");
+  app.add_option("--max-sessions", options.max_sessions, "How many sessions it holds")
+      ->capture_default_str();
+  app.add_option("--max-streams", options.max_streams,
+                 "How many workers and readers connect at once")
+      ->capture_default_str();
   app.add_option("--threads", options.threads, "Threads for updates (default: one a core)")
       ->check(CLI::Range(1, 1024).description(""));
   app.add_option("--stall-timeout", stall_seconds,
@@ -121,19 +154,24 @@ int Main(int argc, char** argv) {
   app.add_option("--log-level", log_level, "The least severe messages to log")
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
       ->capture_default_str();
+  app.add_option("--log-format", log_format, "Lines of text, or of JSON")
+      ->check(CLI::IsMember({"text", "json"}))
+      ->capture_default_str();
+  AddSecurityFlags(app, options);
+  app.footer(kExamples);
+  TakeFlagsFromEnvironment(app);
   try {
     app.parse(argc, argv);
-    if (options.data_directory.empty() && !in_memory) throw CLI::RequiredError("--data-dir");
+    if (options.data_directory.empty() && !options.in_memory)
+      throw CLI::RequiredError("--data-dir");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  if (in_memory) options.data_directory.clear();
+
   options.patience = FromSeconds(stall_seconds);
   options.lease = FromSeconds(lease_seconds);
 
-  spdlog::set_default_logger(spdlog::stderr_color_mt("gradserve"));
-  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
-  spdlog::set_level(spdlog::level::from_str(log_level));
+  StartLogging(log_level, log_format == "json");
   return Serve(options, parent);
 }
 

@@ -1,8 +1,5 @@
-import os
-import shutil
-
 import pytest
-from support.processes import Server
+from support.processes import Server, need
 from support.stock import Stock, load_protocol
 
 
@@ -51,8 +48,7 @@ def stock(connect, server):
 
 @pytest.fixture
 def grpcurl():
-    if not shutil.which("grpcurl") and not os.environ.get("CI"):
-        pytest.skip("needs grpcurl; ./run installs it if micromamba is on PATH")
+    need("grpcurl")
 
 
 @pytest.fixture

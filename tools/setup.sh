@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What ./run and .ci/run share. Source it from the root of the checkout.
 
+# Python's build would call the same compiler g++, and so miss the cache.
+export CXX=${CXX:-c++}
+
 install_packages() {
   local package missing=() sudo=()
   if ! command -v apt-get >/dev/null; then
@@ -21,10 +24,10 @@ install_packages() {
 
 # configure NAME [CMAKE_OPTION...]
 configure() {
-  install_packages g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev \
-    protobuf-compiler protobuf-compiler-grpc libabsl-dev libspdlog-dev libeigen3-dev libcli11-dev \
-    libxxhash-dev libssl-dev libre2-dev libc-ares-dev nlohmann-json3-dev libfast-float-dev libutf8proc-dev \
-    libgtest-dev libgmock-dev zlib1g-dev iproute2 dataset-fashion-mnist
+  local packages
+  mapfile -t packages <tools/packages.txt
+  install_packages "${packages[@]}" ccache libgtest-dev libgmock-dev iproute2 openssl \
+    dataset-fashion-mnist
   cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
     "${@:2}" 2>&1 | { grep -v '^-- ' || true; }
 }
@@ -73,6 +76,40 @@ build_with_python() {
   rm -rf build/release/python
   cmake --install build/release --prefix build/release/python --component python >/dev/null
   export PYTHONPATH=$PWD/build/release/python
+}
+
+# build_with_clang NAME [CMAKE_OPTION...] [-- TARGET...]
+# Unity builds parse the heavy headers once for each target, which keeps these builds short.
+build_with_clang() {
+  install_packages clang libclang-rt-dev
+  build "$1" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_UNITY_BUILD=ON \
+    -DCMAKE_UNITY_BUILD_BATCH_SIZE=16 "${@:2}"
+}
+
+build_sanitized() { build_with_clang asan -DGRADSERVE_SANITIZE=address,undefined,fuzzer-no-link; }
+
+# run_fuzzers SECONDS. What they have found so far, and any crash, is kept in build/fuzz.
+run_fuzzers() {
+  mkdir -p build/fuzz/{push,log,checkpoint,data_file}
+  python3 tests/fuzz/seed.py build/fuzz/data_file
+  # shellcheck disable=SC2016
+  printf '%s\n' push log checkpoint data_file | xargs -P "$(nproc)" -I {} bash -c '
+    build/asan/bin/{}_fuzzer build/fuzz/{} -max_total_time="$0" -max_len=1024 \
+      -len_control=0 -entropic=0 -detect_leaks=0 -timeout=30 \
+      -artifact_prefix=build/fuzz/{}- 2>build/fuzz/{}.log ||
+      { tail -n 60 build/fuzz/{}.log; exit 1; }
+    echo "{}: $(tail -n 1 build/fuzz/{}.log)"' "$1"
+}
+
+# With conda-forge's compiler and libraries, and none of the system's.
+build_with_conda() {
+  local env=$PWD/build/conda-env
+  [[ -d $env ]] || micromamba create -q -y -p "$env" -c conda-forge cxx-compiler c-compiler cmake \
+    ninja pkg-config libgrpc libprotobuf spdlog eigen cli11 nlohmann_json fast_float xxhash \
+    libutf8proc libmicrohttpd gnutls prometheus-cpp gtest gmock zlib openssl
+  micromamba run -p "$env" cmake -S . -B build/conda -G Ninja -DCMAKE_PREFIX_PATH="$env" \
+    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16
+  micromamba run -p "$env" ninja -C build/conda -j "$(nproc)" -k 0
 }
 
 # The benchmarks' peers get their own environment, since they pin other versions than the tests.

@@ -8,8 +8,8 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/progress.h"
 #include "client/cli/report.h"
-#include "client/cpp/json.h"
 #include "client/cpp/transfer.h"
+#include "proto/wire/json.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
@@ -169,12 +169,6 @@ absl::Status Remove(const client::Client& client, const Arguments& arguments) {
   }
   GS_RETURN_IF_ERROR(client.Remove(arguments.session));
   std::cout << (arguments.json ? "{}\n" : "removed " + arguments.session + "\n");
-  return absl::OkStatus();
-}
-
-absl::Status Health(const client::Client& /*client*/, const Arguments& arguments) {
-  // Connecting has checked it.
-  std::cout << (arguments.json ? "{\"status\": \"SERVING\"}\n" : "serving\n");
   return absl::OkStatus();
 }
 

@@ -27,6 +27,8 @@ struct Arguments {
   bool salvage = false;
   bool state = false;
   bool overwrite = false;
+  double interval = 1;
+  size_t count = 0;
 };
 
 absl::Status List(const client::Client& client, const Arguments& arguments);
@@ -38,6 +40,6 @@ absl::Status Restore(const client::Client& client, const Arguments& arguments);
 absl::Status ExportFile(const client::Client& client, const Arguments& arguments);
 absl::Status ImportFile(const client::Client& client, const Arguments& arguments);
 absl::Status Remove(const client::Client& client, const Arguments& arguments);
-absl::Status Health(const client::Client& client, const Arguments& arguments);
+absl::Status Watch(const client::Client& client, const Arguments& arguments);
 
 }  // namespace gradserve::cli

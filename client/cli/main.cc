@@ -4,6 +4,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/trainer/flags.h"
+#include "proto/wire/environment.h"
 #include "proto/wire/transport.h"
 
 namespace gradserve::cli {
@@ -12,6 +13,7 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   gradserve create demo --tensor w=784x10 --tensor b=10 --optimizer adam lr=0.001
   gradserve set demo lr=0.0005
+  gradserve watch demo
   gradserve checkpoint demo before-the-change
   gradserve export demo demo.safetensors
   gradserve show demo --server 127.0.0.1:7470 --json
@@ -21,6 +23,7 @@ constexpr const char* kExamples = R"(Examples:
 using Command = absl::Status (*)(const client::Client&, const Arguments&);
 
 int Main(int argc, char** argv) {
+  SilenceGrpc();
   CLI::App app("Manages the sessions of a gradserve server, and trains linear models.",
                "gradserve");
   app.footer(kExamples);
@@ -31,9 +34,10 @@ int Main(int argc, char** argv) {
   std::string server = kDefaultAddress;
   Arguments arguments;
   const CLI::Option* given_server = app.add_option("--server", server, "HOST:PORT of the server")
-                                        ->envname("GRADSERVE_SERVER")
+
                                         ->capture_default_str();
   app.add_flag("--json", arguments.json, "Print JSON");
+  TakeFlagsFromEnvironment(app);
 
   Command command = nullptr;
   const auto add = [&](const char* name, const char* help, Command run) {
@@ -83,10 +87,22 @@ int Main(int argc, char** argv) {
 
   add_for_session("rm", "Remove a session", Remove)
       ->add_flag("-y,--yes", arguments.yes, "Do not ask first");
-  add("health", "Exit with 0 if the server is serving", Health);
+  CLI::App* watch = add("watch", "Plot the sessions' progress, and list their workers", Watch);
+  watch->add_option("session", arguments.session, "Only this one");
+  watch->add_option("--interval", arguments.interval, "Seconds between updates")
+      ->check(CLI::Range(0.01, 3600.0).description(""))
+      ->capture_default_str();
+  watch->add_option("--count", arguments.count, "Stop after this many (default: at Ctrl-C)");
+  const CLI::App* health = app.add_subcommand("health", "Exit with 0 if the server is serving");
   trainer::Options training;
-  const CLI::App* train = trainer::AddTrain(app, training);
+  CLI::App* train = trainer::AddTrain(app, training);
+  TakeFlagsFromEnvironment(*train);
   const CLI::App* predict = trainer::AddPredict(app, training);
+
+  // The library reads its variable, together with GRADSERVE_TOKEN.
+  ClientOptions options{Seconds(0), Seconds(0)};
+  app.add_option("--credentials", options.credentials,
+                 "The file for a server that needs a token (Env:GRADSERVE_CREDENTIALS)");
 
   try {
     app.parse(argc, argv);
@@ -97,10 +113,14 @@ int Main(int argc, char** argv) {
   if (train->parsed() || predict->parsed()) {
     KeepFreedBuffers();
     training.json = arguments.json;
+    training.credentials = options.credentials;
     if (given_server->count() > 0) training.server = server;
     status = train->parsed() ? trainer::Train(training) : trainer::Predict(training);
+  } else if (health->parsed()) {
+    status = client::Client::CheckHealth(server, options);
+    if (status.ok()) std::cout << (arguments.json ? "{\"status\": \"SERVING\"}\n" : "serving\n");
   } else {
-    const auto client = client::Client::Connect(server, {Seconds(0), Seconds(0)});
+    const auto client = client::Client::Connect(server, options);
     status = client.ok() ? command(*client, arguments) : client.status();
   }
   if (status.ok()) return 0;

@@ -25,7 +25,7 @@ std::string LossText(const v1::SessionInfo& info) {
 }  // namespace
 
 std::string Table(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows.front().size());
+  std::vector<size_t> widths(std::ranges::max(rows, {}, &Row::size).size());
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
   }
@@ -77,6 +77,16 @@ std::string SettingsText(const v1::Settings& settings) {
                       "\n");
 }
 
+std::string WorkerTable(const v1::SessionInfo& info) {
+  std::vector<Row> rows = {{"WORKER", "CONNECTED", "AWAITED", "SEQUENCE", "LAG", "STALENESS"}};
+  for (const v1::WorkerInfo& worker : info.workers()) {
+    rows.push_back({worker.id(), worker.connected() ? "yes" : "no", worker.awaited() ? "yes" : "no",
+                    absl::StrCat(worker.sequence()), absl::StrCat(worker.lag()),
+                    absl::StrCat(worker.staleness())});
+  }
+  return rows.size() > 1 ? Table(rows) : "";
+}
+
 std::string SessionText(const v1::SessionInfo& info) {
   const std::string tags =
       info.tags().empty() ? "" : "tags: " + absl::StrJoin(info.tags(), " ") + "\n";
@@ -89,12 +99,6 @@ std::string SessionText(const v1::SessionInfo& info) {
                        tensor.group().empty() ? "-" : tensor.group(),
                        absl::StrCat(tensor.steps())});
   }
-  std::vector<Row> workers = {{"WORKER", "CONNECTED", "AWAITED", "SEQUENCE", "STALENESS"}};
-  for (const v1::WorkerInfo& worker : info.workers()) {
-    workers.push_back({worker.id(), worker.connected() ? "yes" : "no",
-                       worker.awaited() ? "yes" : "no", absl::StrCat(worker.sequence()),
-                       absl::StrCat(worker.staleness())});
-  }
   std::vector<Row> tables = {{"TABLE", "DIM", "GROUP", "ROWS", "CANDIDATES"}};
   for (const v1::Table& table : info.tables()) {
     tables.push_back({table.name(), absl::StrCat(table.dim()),
@@ -103,10 +107,10 @@ std::string SessionText(const v1::SessionInfo& info) {
   }
   std::string text =
       absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), tags, dropped);
-  for (const std::vector<Row>* rows : {&tensors, &tables, &workers}) {
+  for (const std::vector<Row>* rows : {&tensors, &tables}) {
     if (rows->size() > 1) text += "\n" + Table(*rows);
   }
-  return text;
+  return info.workers().empty() ? text : text + "\n" + WorkerTable(info);
 }
 
 }  // namespace gradserve::cli

@@ -18,7 +18,19 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kInterruptPeriod{50};
 
-grpc::ChannelArguments Arguments() {
+std::shared_ptr<grpc::ChannelCredentials> CredentialsOf(const Endpoint& endpoint) {
+  const Credentials& given = endpoint.credentials;
+  if (endpoint.security == Endpoint::Security::kPlain) return grpc::InsecureChannelCredentials();
+  if (endpoint.security == Endpoint::Security::kTls)
+    return grpc::SslCredentials({given.trusted, given.client_key, given.client_certificate});
+  grpc::experimental::TlsChannelCredentialsOptions anyone;
+  anyone.set_verify_server_certs(false);
+  anyone.set_check_call_host(false);
+  anyone.set_certificate_verifier(std::make_shared<grpc::experimental::NoOpCertificateVerifier>());
+  return grpc::experimental::TlsCredentials(anyone);
+}
+
+grpc::ChannelArguments Arguments(const Endpoint& endpoint) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kTransportArguments) arguments.SetInt(name, value);
   // A server that is frozen or cut off is noticed within half a minute.
@@ -30,13 +42,18 @@ grpc::ChannelArguments Arguments() {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   // An http_proxy that is set for downloads cannot reach a loopback or cluster address.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (!endpoint.credentials.name.empty())
+    arguments.SetSslTargetNameOverride(endpoint.credentials.name);
   return arguments;
 }
 
 }  // namespace
 
-Channel::Channel(const std::string& address)
-    : channel(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), Arguments())) {
+Channel::Channel(const Endpoint& endpoint)
+    : channel(grpc::CreateCustomChannel(endpoint.address, CredentialsOf(endpoint),
+                                        Arguments(endpoint))) {
+  if (endpoint.security == Endpoint::Security::kTls)
+    context.AddMetadata("authorization", "Bearer " + endpoint.credentials.token);
   KeepFreedBuffers();
 }
 
@@ -69,7 +86,9 @@ absl::Status Persist(const std::string& address, Seconds timeout, const Interrup
       return absl::UnavailableError(
           absl::StrCat("cannot reach a server at ", Quote(address),
                        timeout.count() > 0 ? absl::StrCat(" after ", timeout.count(), " s") : "",
-                       "; check that gradserve-server is running there (", status.message(), ")"));
+                       "; check that gradserve-server is running there, and the address, the port "
+                       "and any firewall (",
+                       status.message(), ")"));
     }
     // Jitter, so that workers do not all return at the same instant.
     const double share = 0.5 + static_cast<double>(RandomId() % 1000) / 2000;

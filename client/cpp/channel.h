@@ -10,6 +10,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "client/cpp/endpoint.h"
 #include "client/cpp/options.h"
 #include "proto/wire/poller.h"
 
@@ -22,7 +23,7 @@ struct Channel {
     bool ok;
   };
 
-  explicit Channel(const std::string& address);
+  explicit Channel(const Endpoint& endpoint);
   ~Channel();
 
   // The next completed operation, or none if interrupted.

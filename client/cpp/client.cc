@@ -1,65 +1,23 @@
 #include "client/cpp/client.h"
 
-#include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-
 #include <map>
 
-#include "client/cpp/channel.h"
-#include "grpc/health/v1/health.pb.h"
+#include "client/cpp/reach.h"
 #include "proto/wire/options.h"
 #include "proto/wire/random_id.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
 namespace gradserve::client {
-namespace {
 
-using google::protobuf::Message;
-
-absl::Status CallUnary(const std::string& address, const std::string& method,
-                       const Message& request, Message& response, std::chrono::seconds timeout,
-                       const Interrupt& interrupt) {
-  grpc::Status status;
-  Channel channel(address);
-  channel.context.set_deadline(std::chrono::system_clock::now() + timeout);
-  const auto call = grpc::TemplatedGenericStub<Message, Message>(channel.channel)
-                        .PrepareUnaryCall(&channel.context, method, request, &channel.queue);
-  call->StartCall();
-  call->Finish(&response, &status, &status);
-  if (!channel.Next(interrupt)) {
-    channel.context.TryCancel();
-    channel.Next({});
-    return InterruptedError();
-  }
-  if (status.error_code() == grpc::DEADLINE_EXCEEDED) return absl::UnavailableError("no answer");
-  return FromGrpc(status);
+absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options,
+                                       const Interrupt& interrupt) {
+  GS_ASSIGN_OR_RETURN(Endpoint endpoint, Reach(address, options, /*health_only=*/false, interrupt));
+  return Client(std::move(endpoint), options);
 }
 
-}  // namespace
-
-absl::StatusOr<Client> Client::Connect(std::string address, ClientOptions options,
-                                       const Interrupt& interrupt) {
-  using grpc::health::v1::HealthCheckResponse;
-  const size_t colon = address.rfind(':');
-  if (colon == 0 || colon == std::string::npos || colon + 1 == address.size() ||
-      address.find_first_not_of("0123456789", colon + 1) != std::string::npos ||
-      address.find('/') != std::string::npos) {
-    return absl::InvalidArgumentError("the address is " + Quote(address) + "; expected HOST:PORT");
-  }
-  grpc::health::v1::HealthCheckRequest request;
-  request.set_service("gradserve.v1.ParameterService");
-  GS_RETURN_IF_ERROR(Persist(address, options.connect_timeout, interrupt, [&] {
-    HealthCheckResponse response;
-    absl::Status status = CallUnary(address, "/grpc.health.v1.Health/Check", request, response,
-                                    std::chrono::seconds(5), interrupt);
-    if (absl::IsNotFound(status) || absl::IsUnimplemented(status)) {
-      return absl::UnavailableError("another kind of gRPC server answered");
-    }
-    if (!status.ok() || response.status() == HealthCheckResponse::SERVING) return status;
-    return absl::UnavailableError("it is not serving");
-  }));
-  return Client(std::move(address), options);
+absl::Status Client::CheckHealth(const std::string& address, const ClientOptions& options) {
+  return Reach(address, options, /*health_only=*/true, {}).status();
 }
 
 absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
@@ -83,7 +41,7 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   GS_RETURN_IF_ERROR(Encode(name, options.parameters, *open.mutable_tensors(), values));
   GS_RETURN_IF_ERROR(Encode(name, options.load, *open.mutable_load(), values));
 
-  auto link = std::make_unique<Link>(address_, options_);
+  auto link = std::make_unique<Link>(endpoint_, options_);
   // Most workers join, so ask before uploading a model.
   absl::StatusOr<v1::ExchangeResponse> reply = absl::NotFoundError("");
   if (options.if_exists != v1::IF_EXISTS_REPLACE || !may_create) {
@@ -103,27 +61,38 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   return Session::FromOpen(std::move(link), *reply);
 }
 
-absl::StatusOr<std::vector<v1::SessionInfo>> Client::List(const Interrupt& interrupt) const {
-  std::vector<v1::SessionInfo> sessions;
+absl::StatusOr<v1::ListResponse> Client::ListAll(bool watch, const Interrupt& interrupt) const {
+  v1::ListResponse all;
   v1::ListRequest request;
-  request.set_page_size(1000);
+  request.set_page_size(watch ? 50 : 1000);  // A session may have thousands of workers.
+  request.set_watch(watch);
   do {
     v1::ListResponse page;
-    GS_RETURN_IF_ERROR(Persist(address_, options_.reconnect_timeout, interrupt, [&] {
-      return CallUnary(address_, "/gradserve.v1.ParameterService/List", request, page,
+    GS_RETURN_IF_ERROR(Persist(address(), options_.reconnect_timeout, interrupt, [&] {
+      return CallUnary(endpoint_, "/gradserve.v1.ParameterService/List", request, page,
                        std::chrono::seconds(120), interrupt);
     }));
-    sessions.insert(sessions.end(), page.sessions().begin(), page.sessions().end());
+    all.mutable_sessions()->MergeFrom(page.sessions());
+    *all.mutable_server() = page.server();
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
-  return sessions;
+  return all;
+}
+
+absl::StatusOr<std::vector<v1::SessionInfo>> Client::List(const Interrupt& interrupt) const {
+  GS_ASSIGN_OR_RETURN(const v1::ListResponse all, ListAll(/*watch=*/false, interrupt));
+  return std::vector(all.sessions().begin(), all.sessions().end());
+}
+
+absl::StatusOr<v1::ListResponse> Client::Status(const Interrupt& interrupt) const {
+  return ListAll(/*watch=*/true, interrupt);
 }
 
 absl::StatusOr<v1::SessionInfo> Client::Describe(const std::string& name,
                                                  const Interrupt& interrupt) const {
   Request request;
   request.header.mutable_describe()->set_session(name);
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
   return reply.describe().info();
 }
 
@@ -131,7 +100,7 @@ absl::StatusOr<v1::SessionInfo> Client::Apply(const std::string& name, const Edi
                                               const Interrupt& interrupt) const {
   Request request;
   GS_RETURN_IF_ERROR(Encode(name, edit, request));
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
   return reply.edit().info();
 }
 
@@ -140,7 +109,7 @@ absl::StatusOr<uint64_t> Client::Checkpoint(const std::string& name, const std::
   Request request;
   request.header.mutable_checkpoint()->set_session(name);
   request.header.mutable_checkpoint()->set_tag(tag);
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
   return reply.checkpoint().step();
 }
 
@@ -150,7 +119,7 @@ absl::Status Client::DeleteTag(const std::string& name, const std::string& tag,
   request.header.mutable_checkpoint()->set_session(name);
   request.header.mutable_checkpoint()->set_tag(tag);
   request.header.mutable_checkpoint()->set_delete_tag(true);
-  return Link(address_, options_).Call(request, interrupt).status();
+  return Link(endpoint_, options_).Call(request, interrupt).status();
 }
 
 absl::StatusOr<v1::SessionInfo> Client::Restore(const std::string& name,
@@ -160,14 +129,14 @@ absl::StatusOr<v1::SessionInfo> Client::Restore(const std::string& name,
   request.header.mutable_restore()->set_session(name);
   request.header.mutable_restore()->set_tag(tag.value_or(""));
   request.header.mutable_restore()->set_salvage(!tag);
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(address_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
   return reply.restore().info();
 }
 
 absl::Status Client::Remove(const std::string& name, const Interrupt& interrupt) const {
   Request request;
   request.header.mutable_remove()->set_session(name);
-  return Link(address_, options_).Call(request, interrupt).status();
+  return Link(endpoint_, options_).Call(request, interrupt).status();
 }
 
 absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,

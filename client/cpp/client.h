@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/endpoint.h"
 #include "client/cpp/options.h"
 #include "client/cpp/session.h"
 
@@ -36,8 +37,11 @@ struct OpenOptions {
 class Client {
  public:
   // Succeeds once the server at HOST:PORT says that it is serving.
-  static absl::StatusOr<Client> Connect(std::string address, ClientOptions options = {},
+  static absl::StatusOr<Client> Connect(const std::string& address,
+                                        const ClientOptions& options = {},
                                         const Interrupt& interrupt = {});
+  // The same, but it needs no credentials.
+  static absl::Status CheckHealth(const std::string& address, const ClientOptions& options = {});
 
   // Creates the session, or joins it if its settings and shapes agree.
   absl::StatusOr<std::unique_ptr<Session>> Open(const std::string& name,
@@ -46,6 +50,8 @@ class Client {
 
   // Ordered by name, without tensors and workers.
   absl::StatusOr<std::vector<v1::SessionInfo>> List(const Interrupt& interrupt = {}) const;
+  // The server, and its sessions with what a watcher wants of them.
+  absl::StatusOr<v1::ListResponse> Status(const Interrupt& interrupt = {}) const;
   absl::StatusOr<v1::SessionInfo> Describe(const std::string& name,
                                            const Interrupt& interrupt = {}) const;
   // Edits a session without joining it.
@@ -62,13 +68,15 @@ class Client {
                                           const Interrupt& interrupt = {}) const;
   absl::Status Remove(const std::string& name, const Interrupt& interrupt = {}) const;
 
-  const std::string& address() const { return address_; }
+  const std::string& address() const { return endpoint_.address; }
 
  private:
-  Client(std::string address, ClientOptions options)
-      : address_(std::move(address)), options_(options) {}
+  Client(Endpoint endpoint, ClientOptions options)
+      : endpoint_(std::move(endpoint)), options_(std::move(options)) {}
 
-  std::string address_;
+  absl::StatusOr<v1::ListResponse> ListAll(bool watch, const Interrupt& interrupt) const;
+
+  Endpoint endpoint_;
   ClientOptions options_;
 };
 

@@ -14,8 +14,8 @@ namespace gradserve {
 // One RPC. After any failure it can only be destroyed.
 class Link::Stream {
  public:
-  explicit Stream(const std::string& address)
-      : channel_(address),
+  explicit Stream(const Endpoint& endpoint)
+      : channel_(endpoint),
         rpc_(grpc::GenericStub(channel_.channel)
                  .PrepareCall(&channel_.context, "/gradserve.v1.ParameterService/Exchange",
                               &channel_.queue)) {
@@ -75,6 +75,11 @@ class Link::Stream {
     finishing_ = true;
     rpc_->Finish(&status_, &finishing_);
     GS_RETURN_IF_ERROR(Quiesce(interrupt));
+    // Without our trailer, it was gRPC that ran short of buffers.
+    if (status_.error_code() == grpc::RESOURCE_EXHAUSTED &&
+        !channel_.context.GetServerTrailingMetadata().contains(kReasonTrailer)) {
+      return absl::UnavailableError("the server's buffers are full");
+    }
     switch (status_.error_code()) {
       // However the stream was lost, the request is safe to send again.
       case grpc::OK:
@@ -96,8 +101,8 @@ class Link::Stream {
   bool finishing_ = false;
 };
 
-Link::Link(std::string address, ClientOptions options)
-    : address_(std::move(address)), options_(options) {}
+Link::Link(Endpoint endpoint, ClientOptions options)
+    : endpoint_(std::move(endpoint)), options_(std::move(options)) {}
 
 Link::~Link() = default;
 
@@ -109,7 +114,7 @@ absl::StatusOr<v1::ExchangeResponse> Link::Call(Request& request, const Interrup
   }
   GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(turn_, interrupt));
   v1::ExchangeResponse reply;
-  GS_RETURN_IF_ERROR(Persist(address_, options_.reconnect_timeout, interrupt,
+  GS_RETURN_IF_ERROR(Persist(endpoint_.address, options_.reconnect_timeout, interrupt,
                              [&] { return Attempt(request, reply, interrupt); }));
   if (reply.has_error()) return FromError(reply.error());
   return reply;
@@ -138,7 +143,7 @@ absl::StatusOr<std::unique_lock<std::timed_mutex>> TakeTurn(std::timed_mutex& mu
 
 absl::Status Link::Attempt(Request& request, v1::ExchangeResponse& reply,
                            const Interrupt& interrupt) {
-  if (!stream_) stream_ = std::make_unique<Stream>(address_);
+  if (!stream_) stream_ = std::make_unique<Stream>(endpoint_);
   absl::Status status = stream_->Exchange(request, reply, interrupt);
   if (absl::IsCancelled(status) && (interrupt.inputs_owner || request.data.empty())) {
     // gRPC cannot cancel a write that is stuck in a full socket.

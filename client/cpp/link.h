@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/endpoint.h"
 #include "client/cpp/options.h"
 #include "gradserve/v1/calls.pb.h"
 
@@ -41,7 +42,7 @@ struct Request {
 
 class Link {
  public:
-  Link(std::string address, ClientOptions options);
+  Link(Endpoint endpoint, ClientOptions options);
   ~Link();
 
   // Returns the reply without its data. A refusal becomes the status.
@@ -57,7 +58,7 @@ class Link {
 
   absl::Status Attempt(Request& request, v1::ExchangeResponse& reply, const Interrupt& interrupt);
 
-  const std::string address_;
+  const Endpoint endpoint_;
   const ClientOptions options_;
   std::timed_mutex turn_;
   std::unique_ptr<Stream> stream_;

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 
 namespace gradserve {
 
@@ -15,6 +17,9 @@ struct ClientOptions {
   // How long a call keeps reconnecting and resending after it has lost the server. A change that
   // is resent is applied once.
   Seconds reconnect_timeout{120};
+  // The path of a credentials file, or empty for none. Without it, GRADSERVE_CREDENTIALS and
+  // GRADSERVE_TOKEN are used.
+  std::optional<std::string> credentials;
 };
 
 // A call that is interrupted returns CANCELLED. Its change was applied whole or not at all.

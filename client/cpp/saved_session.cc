@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "client/cpp/export_format.h"
-#include "client/cpp/json.h"
+#include "proto/wire/json.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/edit.h"
 #include "client/cpp/heartbeat.h"
 #include "client/cpp/layout.h"
 #include "client/cpp/link.h"
@@ -48,12 +49,6 @@ struct PullOptions {
   std::span<const Lookup> lookups;
 };
 
-// As v1::TableRecords, with their data.
-struct Records {
-  v1::TableRecords description;
-  Generated data;
-};
-
 // All that a table held at one version.
 struct TableCopy {
   v1::Table table;
@@ -68,22 +63,6 @@ struct TableCopy {
     return reinterpret_cast<const RowHeader*>(values(row) - kRowHeaderFloats)->key;
   }
 };
-
-// As v1::EditRequest.
-struct Edit {
-  v1::Settings set;
-  std::vector<Input> add;
-  std::vector<Input> load;
-  std::optional<uint64_t> step;
-  std::optional<uint64_t> if_version;
-  Progress progress;
-  std::vector<v1::Table> tables;
-  std::vector<Rows> load_rows;
-  bool only_new_rows = false;
-  std::vector<Records> records;
-};
-
-absl::Status Encode(const std::string& session, const Edit& edit, Request& request);
 
 class Session {
  public:

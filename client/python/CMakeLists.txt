@@ -10,7 +10,8 @@ target_link_libraries(_native PRIVATE gradserve_client Python::NumPy)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL
                     LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 
-install(TARGETS _native LIBRARY DESTINATION gradserve COMPONENT python)
-install(TARGETS gradserve gradserve-server RUNTIME DESTINATION gradserve/bin COMPONENT python)
-install(DIRECTORY gradserve ${PROJECT_SOURCE_DIR}/proto/gradserve DESTINATION . COMPONENT python
+set(only_for_python COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS _native LIBRARY DESTINATION gradserve ${only_for_python})
+install(TARGETS gradserve gradserve-server RUNTIME DESTINATION gradserve/bin ${only_for_python})
+install(DIRECTORY gradserve ${PROJECT_SOURCE_DIR}/proto/gradserve DESTINATION . ${only_for_python}
         PATTERN __pycache__ EXCLUDE)

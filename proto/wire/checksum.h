@@ -1,7 +1,7 @@
 #pragma once
 
 #include <xxhash.h>
-#ifdef __x86_64__
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>  // Picks the instruction set at run time.
 #endif
 

@@ -106,6 +106,14 @@ absl::Status SetOption(v1::Optimizer& optimizer, const std::string& name, double
   return Set(*options, field, value);
 }
 
+std::optional<double> RateOf(const v1::Optimizer& optimizer) {
+  const google::protobuf::Message* options = RuleOptions(optimizer);
+  const auto* field =
+      options != nullptr ? options->GetDescriptor()->FindFieldByName("lr") : nullptr;
+  if (field == nullptr) return std::nullopt;
+  return options->GetReflection()->GetDouble(*options, field);
+}
+
 absl::Status SetControl(v1::Settings& settings, const std::string& name, double value) {
   if (name == "clip_norm") {
     settings.set_clip_norm(value);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,6 +25,9 @@ absl::StatusOr<v1::Optimizer> OptimizerNamed(const std::string& rule);
 // Sets "maximize" or an option of the rule. A bool takes 0 or 1. NOT_FOUND if there is no such
 // option.
 absl::Status SetOption(v1::Optimizer& optimizer, const std::string& name, double value);
+
+// None for a rule that has no learning rate.
+std::optional<double> RateOf(const v1::Optimizer& optimizer);
 
 // Sets clip_norm, or an option of the schedule or of the mode that `settings` has. NOT_FOUND if
 // there is no such option.

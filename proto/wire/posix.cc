@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <filesystem>
 #include <system_error>
 
 #include "absl/container/inlined_vector.h"
@@ -56,6 +57,35 @@ absl::Status Descriptor::Write(uint64_t offset,
     if (left != 0) rest[0] = {static_cast<char*>(rest[0].iov_base) + left, rest[0].iov_len - left};
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
+  // Unless it starts with a directory's name, it may be the secret itself, given in place of its
+  // file.
+  const std::string directory = std::filesystem::path(path).parent_path();
+  if (access(path.c_str(), F_OK) != 0 && access(directory.c_str(), F_OK) != 0) {
+    return absl::NotFoundError(
+        "cannot open the file given for credentials, a token or TLS; expected a path, and not the "
+        "contents");
+  }
+  GS_ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Open(path, O_RDONLY));
+  std::string text(1 << 20, 0);
+  for (size_t size = 0; size < text.size();) {
+    const ssize_t count = read(*file, &text[size], text.size() - size);
+    if (count < 0) return FileError("read", path);
+    if (count == 0) return text.substr(0, size);
+    size += count;
+  }
+  return FileError("read", path, EFBIG);
+}
+
+absl::Status MakePrivateDirectory(const std::string& directory) {
+  std::error_code error;
+  if (!std::filesystem::create_directories(directory, error)) {
+    return error ? FileError("make", directory, error.value()) : absl::OkStatus();
+  }
+  chmod(directory.c_str(), 0700);
+  return SyncDirectory(directory + "/..");
 }
 
 absl::Status SyncDirectory(const std::string& directory) {

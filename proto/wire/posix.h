@@ -37,6 +37,10 @@ class Descriptor {
   std::string path_;
 };
 
+absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
+
+// Makes it, for its owner alone, unless it exists.
+absl::Status MakePrivateDirectory(const std::string& directory);
 absl::Status SyncDirectory(const std::string& directory);
 
 }  // namespace gradserve

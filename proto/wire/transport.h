@@ -11,6 +11,7 @@
 
 namespace gradserve {
 
+inline constexpr const char* kServiceName = "gradserve.v1.ParameterService";
 inline constexpr const char* kDefaultAddress = "127.0.0.1:7470";
 
 inline constexpr auto kTransportArguments = std::to_array<std::pair<const char*, int>>({

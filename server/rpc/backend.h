@@ -1,5 +1,7 @@
 #pragma once
 
+#include "server/monitor/protection.h"
+#include "server/rpc/gate.h"
 #include "server/session/registry.h"
 #include "server/state/memory_budget.h"
 
@@ -9,8 +11,11 @@ namespace gradserve {
 struct Backend {
   Registry& registry;
   MemoryBudget& memory;
+  const Protection& protection;
+  Gate& gate;
   // How long a push may stall, or wait for memory.
   Clock::duration patience;
+  Clock::time_point started = Clock::now();
 };
 
 }  // namespace gradserve

@@ -1,6 +1,7 @@
 #include "server/rpc/health_service.h"
 
-#include "gradserve/v1/service.grpc.pb.h"
+#include "absl/cleanup/cleanup.h"
+#include "proto/wire/transport.h"
 
 namespace gradserve {
 
@@ -13,7 +14,7 @@ void HealthService::Stop() {
 HealthService::Response HealthService::StatusOf(const Request& request) {
   Response response;
   const Lock lock(mutex_);
-  if (request.service().empty() || request.service() == v1::ParameterService::service_full_name()) {
+  if (request.service().empty() || request.service() == kServiceName) {
     response.set_status(stopped_ ? Response::NOT_SERVING : Response::SERVING);
   } else {
     response.set_status(Response::SERVICE_UNKNOWN);
@@ -31,6 +32,9 @@ grpc::Status HealthService::Check(grpc::ServerContext* /*context*/, const Reques
 
 grpc::Status HealthService::Watch(grpc::ServerContext* context, const Request* request,
                                   grpc::ServerWriter<Response>* writer) {
+  // Anyone may watch, and each watch takes a thread.
+  const absl::Cleanup leave = [this] { --watchers_; };
+  if (++watchers_ > 64) return {grpc::RESOURCE_EXHAUSTED, "too many are watching; use Check"};
   writer->Write(StatusOf(*request));
   while (!context->IsCancelled()) {
     Lock lock(mutex_);

@@ -23,6 +23,7 @@ class HealthService final : public grpc::health::v1::Health::Service {
  private:
   Response StatusOf(const Request& request);
 
+  std::atomic<int> watchers_ = 0;
   Mutex mutex_;
   std::condition_variable stopping_;
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;

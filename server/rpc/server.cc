@@ -2,19 +2,25 @@
 
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <future>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/wire/credentials.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 #include "proto/wire/transport.h"
+#include "server/monitor/http_server.h"
+#include "server/rpc/access.h"
 #include "server/rpc/health_service.h"
 #include "server/rpc/stream_host.h"
+#include "server/rpc/unary_call.h"
 #include "server/rpc/unary_service.h"
 
 namespace gradserve {
@@ -23,41 +29,38 @@ namespace {
 constexpr std::chrono::seconds kStopGrace{5};
 constexpr std::chrono::milliseconds kLastReplies{200};
 
-}  // namespace
-
-Server::Server(const ServerOptions& options, std::unique_ptr<FileSystem> files)
-    : memory_(options.max_memory),
-      files_(std::move(files)),
-      pool_(options.threads),
-      store_(files_ ? std::make_optional<Store>(Disk{*files_, syncs_, checkpoints_},
-                                                options.data_directory, memory_)
-                    : std::nullopt),
-      registry_({memory_, pool_, store_ ? &*store_ : nullptr, options.lease}, options.patience) {}
-
-Server::~Server() = default;
-
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  const size_t colon = options.listen.rfind(':');
+struct Address {
+  std::string host;
   int port = 0;
-  if (colon == 0 || colon == std::string::npos ||
-      !absl::SimpleAtoi(options.listen.substr(colon + 1), &port) || port < 0 || port > 65535) {
+};
+
+absl::StatusOr<Address> ParseAddress(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  Address address{text.substr(0, colon)};
+  if (colon != 0 && colon != std::string::npos &&
+      absl::SimpleAtoi(text.substr(colon + 1), &address.port) && address.port >= 0 &&
+      address.port <= 65535)
+    return address;
+  return absl::InvalidArgumentError("cannot listen on " + Quote(text) + "; expected HOST:PORT");
+}
+
+absl::StatusOr<Protection> ProtectionFor(const ServerOptions& options) {
+  const bool asked = options.secure || options.secrets != SecretSources();
+  const bool exposed =
+      !IsLoopback(options.listen) || (!options.http.empty() && !IsLoopback(options.http));
+  if (options.insecure && asked) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot listen on ", Quote(options.listen), "; expected HOST:PORT"));
+        "--insecure or GRADSERVE_INSECURE contradicts --secure, a token or a TLS option; drop one "
+        "or the other");
   }
+  if (options.insecure && exposed)
+    spdlog::warn(
+        "--insecure: whoever reaches this server can read, change and remove its sessions");
+  if (options.insecure || (!asked && !exposed)) return Protection();
+  return LoadSecrets(options.secrets, options.data_directory);
+}
 
-  std::unique_ptr<FileSystem> files;
-  if (!options.data_directory.empty()) {
-    GS_ASSIGN_OR_RETURN(files, LockDataDirectory(options.data_directory));
-  }
-  std::unique_ptr<Server> server(new Server(options, std::move(files)));
-  GS_RETURN_IF_ERROR(server->registry_.Recover());
-  const Backend backend{server->registry_, server->memory_, options.patience};
-  server->service_ = std::make_unique<UnaryService>(backend);
-  server->health_ = std::make_unique<HealthService>();
-
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
+void Configure(grpc::ServerBuilder& builder, const ServerOptions& options) {
   for (const auto& [name, value] : kTransportArguments) builder.AddChannelArgument(name, value);
   // A worker's stream is its lease. gRPC pings, and ends a stream that has not answered in time.
   const auto third = static_cast<int>(options.lease / std::chrono::milliseconds(3));
@@ -65,6 +68,64 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 2 * third);
   // Otherwise a second server binds the same port, and takes half of the workers.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
+  grpc::ResourceQuota quota;
+  // A unary call that waits for its round holds a thread.
+  quota.SetMaxThreads(kMaxWorkers + 256);
+  // For what has been received and not yet read. Near it gRPC shrinks windows, and then cuts calls.
+  quota.Resize(std::max<size_t>(options.max_memory / 6, 96 << 20));
+  builder.SetResourceQuota(quota);
+}
+
+}  // namespace
+
+Server::Server(const ServerOptions& options, std::unique_ptr<FileSystem> files,
+               Protection protection)
+    : protection_(std::move(protection)),
+      gate_(options.max_streams),
+      memory_(options.max_memory),
+      files_(std::move(files)),
+      pool_(options.threads),
+      store_(files_ ? std::make_optional<Store>(Disk{*files_, syncs_, checkpoints_},
+                                                options.data_directory, memory_)
+                    : std::nullopt),
+      registry_({memory_, pool_, store_ ? &*store_ : nullptr, options.lease}, options.patience,
+                options.max_sessions) {}
+
+Server::~Server() = default;
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+  GS_ASSIGN_OR_RETURN(Address address, ParseAddress(options.listen));
+  GS_ASSIGN_OR_RETURN(const Address http,
+                      options.http.empty() ? Address() : ParseAddress(options.http));
+  std::unique_ptr<FileSystem> files;
+  if (!options.in_memory) {
+    GS_ASSIGN_OR_RETURN(files, LockDataDirectory(options.data_directory));
+  }
+  GS_ASSIGN_OR_RETURN(Protection protection, ProtectionFor(options));
+  std::unique_ptr<Server> server(new Server(options, std::move(files), std::move(protection)));
+  GS_RETURN_IF_ERROR(server->registry_.Recover());
+  const Backend backend{server->registry_, server->memory_, server->protection_, server->gate_,
+                        options.patience};
+  server->service_ = std::make_unique<UnaryService>(backend);
+  server->health_ = std::make_unique<HealthService>();
+  if (!options.http.empty()) {
+    const auto list = [backend](const std::string& after, size_t count) {
+      return ListSessions(backend, after, count, /*watch=*/true, [] { return false; });
+    };
+    GS_ASSIGN_OR_RETURN(server->http_,
+                        HttpServer::Start(http.host, http.port,
+                                          {server->protection_,
+                                           !server->closed() && IsLoopback(options.http), list}));
+    server->url_ = absl::StrCat(server->closed() ? "https://" : "http://", http.host, ":",
+                                server->http_->port(), "/");
+  }
+
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(options.listen, ServerCredentialsFor(server->protection_),
+                           &address.port);
+  Configure(builder, options);
   builder.RegisterService(server->service_.get());
   builder.RegisterService(server->health_.get());
   for (size_t i = 0; i < std::max<size_t>(1, options.threads / 2); ++i) {
@@ -78,12 +139,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                      "; check that the port is free and the host is this machine"));
   }
   for (const auto& host : server->hosts_) host->Start();
-  server->address_ = absl::StrCat(options.listen.substr(0, colon), ":", port);
+  server->address_ = absl::StrCat(address.host, ":", address.port);
   return server;
 }
 
 bool Server::Stop() {
   health_->Stop();
+  http_.reset();
   registry_.Suspend();
   for (const auto& host : hosts_) host->Drain();
   auto shutdown = std::async(std::launch::async, [this] {

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/rpc/gate.h"
+#include "server/rpc/secrets.h"
 #include "server/session/registry.h"
 
 namespace grpc {
@@ -15,6 +17,7 @@ class Server;
 namespace gradserve {
 
 class HealthService;
+class HttpServer;
 class StreamHost;
 class UnaryService;
 
@@ -27,8 +30,16 @@ struct ServerOptions {
   Clock::duration patience{};
   // How long a silent worker is waited for.
   Clock::duration lease{};
-  // Empty to keep sessions in memory alone.
   std::string data_directory;
+  // The directory is then for credentials alone.
+  bool in_memory = false;
+  std::string http;  // Empty for none.
+  size_t max_sessions = 10'000;
+  size_t max_streams = 10'000;
+  // With neither, the server is closed unless it is on loopback alone and has no secrets.
+  bool secure = false;
+  bool insecure = false;
+  SecretSources secrets;
 };
 
 class Server {
@@ -42,10 +53,15 @@ class Server {
 
   // HOST:PORT, with the port that was bound.
   const std::string& address() const { return address_; }
+  // Empty if it serves no HTTP.
+  const std::string& url() const { return url_; }
+  bool closed() const { return protection_.on(); }
 
  private:
-  Server(const ServerOptions& options, std::unique_ptr<FileSystem> files);
+  Server(const ServerOptions& options, std::unique_ptr<FileSystem> files, Protection protection);
 
+  const Protection protection_;
+  Gate gate_;
   MemoryBudget memory_;
   std::unique_ptr<FileSystem> files_;
   // Replies come through the hosts from all of what follows, which must therefore end first.
@@ -58,7 +74,9 @@ class Server {
   std::unique_ptr<UnaryService> service_;
   std::unique_ptr<HealthService> health_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<HttpServer> http_;
   std::string address_;
+  std::string url_;
 };
 
 }  // namespace gradserve

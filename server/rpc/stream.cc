@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/status.h"
+#include "server/rpc/access.h"
 #include "server/session/assembler.h"
 
 namespace gradserve {
@@ -11,6 +13,16 @@ namespace {
 ConnectionId NextConnectionId() {
   static std::atomic<ConnectionId> last = kNoConnection;
   return ++last;
+}
+
+std::string FullText(const Gate& gate) {
+  return absl::StrCat("the server has ", gate.max_streams(),
+                      " streams open; stop some workers or readers, or raise --max-streams");
+}
+
+absl::Status BarredError() {
+  return absl::UnavailableError(
+      "a push on this connection stalled while others waited for memory; send it again later");
 }
 
 }  // namespace
@@ -22,6 +34,12 @@ Stream::Stream(Backend backend, EventLoop& loop, std::function<void(Stream*)> cl
 
 EventLoop::Handler Stream::Bind(void (Stream::*method)(bool)) {
   return [this, method](bool ok) { (*shared_from_this().*method)(ok); };
+}
+
+void Stream::Start(bool admitted) {
+  if (admitted) return Read();
+  context_.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(v1::REASON_UNSPECIFIED));
+  Close({grpc::RESOURCE_EXHAUSTED, FullText(backend_.gate)});
 }
 
 void Stream::Read() {
@@ -66,10 +84,22 @@ void Stream::StartRequest() {
   if (connection_ == kNoConnection) connection_ = NextConnectionId();
   call_.request.Swap(&message_);
   skipping_ = call_.request.more();
+  if (const absl::Status allowed = Permit(backend_.protection, context_, call_.request);
+      !allowed.ok()) {
+    return TurnAway(allowed);
+  }
+  if (call_.request.has_open() && backend_.gate.full())
+    return TurnAway(absl::ResourceExhaustedError(FullText(backend_.gate)));
+  if (call_.request.more() && IsBarred()) return TurnAway(BarredError());
   if (absl::Status valid = CheckHeader(call_.request, backend_.memory); !valid.ok()) {
     return Submit(std::move(valid));
   }
   phase_ = Phase::kAwaitingMemory;
+  // One that is here whole cannot stall, so it need not wait behind those that can.
+  if (!call_.request.more() && backend_.memory.starved()) {
+    if (auto room = backend_.memory.TryReserve(call_.request.total_bytes()))
+      return OnMemory(*std::move(room));
+  }
   auto reservation = backend_.memory.ReserveInTurn(
       call_.request.total_bytes(), this, [self = shared_from_this()](Reservation granted) {
         // Posted even from the loop's own thread, which may be in the middle of a session.
@@ -84,7 +114,7 @@ void Stream::StartRequest() {
 void Stream::OnMemory(Reservation reservation) {
   phase_ = Phase::kReceiving;
   receipted_ = 0;
-  last_progress_ = Clock::now();
+  staged_since_ = last_progress_ = Clock::now();
   call_.payload = Payload(call_.request.total_bytes() / sizeof(float), std::move(reservation));
   TakeChunk(call_.request);
 }
@@ -107,15 +137,36 @@ void Stream::Submit(absl::Status fault) {
   Read();  // After the reply is on its way, if the call was light.
 }
 
-void Stream::ExpirePush(Clock::time_point now, Clock::duration stall_limit) {
-  if (phase_ == Phase::kReceiving && now - last_progress_ > stall_limit) {
-    Submit(absl::DeadlineExceededError(absl::StrCat("the request stalled at byte ",
-                                                    call_.payload.received_bytes(), " of ",
-                                                    call_.payload.bytes(), " and was dropped")));
-  } else if (phase_ == Phase::kAwaitingMemory && now - last_progress_ > backend_.patience &&
-             backend_.memory.Withdraw(this)) {
-    Submit(NoRoomError(call_.request.total_bytes()));
+void Stream::TurnAway(const absl::Status& cause) {
+  phase_ = Phase::kReplying;
+  call_.replier = shared_from_this();
+  std::exchange(call_, {}).Refuse(cause);
+  Read();
+}
+
+bool Stream::IsBarred() const {
+  return backend_.gate.AnyBarred() && backend_.gate.IsBarred(context_.peer());
+}
+
+void Stream::ExpirePush(Clock::time_point now, Clock::duration stall_limit, bool starved) {
+  if (phase_ == Phase::kAwaitingMemory) {
+    const bool barred = call_.request.more() && IsBarred();
+    if ((!barred && now - last_progress_ <= backend_.patience) || !backend_.memory.Withdraw(this))
+      return;
+    return barred ? TurnAway(BarredError()) : Submit(NoRoomError(call_.request.total_bytes()));
   }
+  if (phase_ != Phase::kReceiving) return;
+  const auto received = static_cast<double>(call_.payload.received_bytes());
+  const auto left = static_cast<double>(call_.payload.bytes()) - received;
+  const std::chrono::duration<double> spent = now - staged_since_;
+  // While others wait, a trickle that would outlast their patience is as bad as a stall.
+  const bool too_slow =
+      starved && spent > stall_limit && spent * left > backend_.patience * received / 2;
+  if (!too_slow && now - last_progress_ <= stall_limit) return;
+  if (starved) backend_.gate.Bar(context_.peer(), now + backend_.patience);
+  Submit(absl::DeadlineExceededError(absl::StrCat("the request stalled at byte ",
+                                                  call_.payload.received_bytes(), " of ",
+                                                  call_.payload.bytes(), " and was dropped")));
 }
 
 void Stream::Begin(Reply reply) {

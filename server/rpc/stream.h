@@ -28,10 +28,10 @@ class Stream final : public Replier, public std::enable_shared_from_this<Stream>
   // To be handed to gRPC to accept a call into, before Start.
   grpc::ServerContext& context() { return context_; }
   Rpc& rpc() { return rpc_; }
-  void Start() { Read(); }
+  void Start(bool admitted);
 
   // Refuses a push that has stalled, or waited for memory, for too long.
-  void ExpirePush(Clock::time_point now, Clock::duration stall_limit);
+  void ExpirePush(Clock::time_point now, Clock::duration stall_limit, bool starved);
   // Since when the client has not taken the next message of a reply.
   std::optional<Clock::time_point> unread_since() const;
   // Ends the stream, and frees the snapshot that it holds.
@@ -57,6 +57,9 @@ class Stream final : public Replier, public std::enable_shared_from_this<Stream>
   void TakeChunk(const v1::ExchangeRequest& message);
   // Submits the request, to be refused if `fault` is an error.
   void Submit(absl::Status fault);
+  // Refuses the request without its session hearing of it.
+  void TurnAway(const absl::Status& cause);
+  bool IsBarred() const;
 
   void Write();
   void OnWritten(bool ok);
@@ -80,6 +83,7 @@ class Stream final : public Replier, public std::enable_shared_from_this<Stream>
 
   Phase phase_ = Phase::kIdle;
   Clock::time_point last_progress_;
+  Clock::time_point staged_since_;
   size_t receipted_ = 0;
   bool reading_ = false;
   bool writing_ = false;

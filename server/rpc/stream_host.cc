@@ -28,7 +28,7 @@ void StreamHost::Drain() {
 void StreamHost::Accept() {
   accepting_ =
       std::make_shared<Stream>(backend_, loop_, [this](Stream* stream) { OnClosed(stream); });
-  service_.RequestExchange(&accepting_->context(), &accepting_->rpc(), loop_.queue(), loop_.queue(),
+  service_.RequestExchange(&accepting_->context(), &accepting_->rpc(), loop_.queue(),
                            &on_accepted_);
 }
 
@@ -38,12 +38,12 @@ void StreamHost::OnAccepted(bool ok) {
     return OnClosed(nullptr);
   }
   streams_.emplace(accepting_.get(), accepting_);
-  accepting_->Start();
+  accepting_->Start(backend_.gate.Enter());
   Accept();
 }
 
 void StreamHost::OnClosed(Stream* stream) {
-  streams_.erase(stream);
+  if (streams_.erase(stream) != 0) backend_.gate.Leave();
   if (!accepting_ && streams_.empty()) all_closed_.set_value();
 }
 
@@ -56,7 +56,7 @@ void StreamHost::Tick() {
   Clock::time_point oldest = now - stall_limit;
   for (const auto& [stream, owner] : streams_) {
     if (draining_) stream->DismissIfIdle();
-    stream->ExpirePush(now, stall_limit);
+    stream->ExpirePush(now, stall_limit, starved);
     if (const auto since = stream->unread_since(); since && *since < oldest) {
       oldest = *since;
       oldest_reader = stream;
@@ -67,7 +67,7 @@ void StreamHost::Tick() {
                  oldest_reader->context().peer());
     oldest_reader->Cancel();
   }
-  backend_.memory.pages().Trim(kKeepSparePages);
+  backend_.memory.pages().Trim(kKeepSparePages, backend_.memory.limit() - backend_.memory.used());
 }
 
 }  // namespace gradserve

@@ -1,6 +1,7 @@
 #include "server/rpc/unary_call.h"
 
 #include <future>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "proto/wire/frame.h"
@@ -41,26 +42,9 @@ bool Await(const auto& future, const std::function<bool()>& give_up) {
   return true;
 }
 
-absl::StatusOr<Reservation> Reserve(Backend backend, size_t bytes,
-                                    const std::function<bool()>& cancelled) {
-  GS_RETURN_IF_ERROR(backend.memory.CouldFit(bytes));
-  const auto promise = std::make_shared<std::promise<Reservation>>();
-  std::future<Reservation> future = promise->get_future();
-  auto reservation = backend.memory.ReserveInTurn(
-      bytes, promise.get(),
-      [promise](Reservation granted) { promise->set_value(std::move(granted)); });
-  GS_RETURN_IF_ERROR(reservation.status());
-  if (*reservation) return **std::move(reservation);
-  const Clock::time_point deadline = Clock::now() + backend.patience;
-  if (Await(future, [&] { return cancelled() || Clock::now() > deadline; }) ||
-      !backend.memory.Withdraw(promise.get())) {
-    return future.get();
-  }
-  return NoRoomError(bytes);
-}
-
 // Moves the values that the request's tensors list into the call's payload.
-absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& cancelled) {
+absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& cancelled,
+                   std::optional<Reservation> room) {
   v1::ExchangeRequest& request = call.request;
   std::vector<v1::Tensor*> tensors;
   const auto collect = [&](auto* listed) {
@@ -101,14 +85,32 @@ absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& can
   std::vector<size_t> listed_counts;
   listed_counts.reserve(lists.size());
   for (const auto* list : lists) count += listed_counts.emplace_back(list->size());
-  GS_ASSIGN_OR_RETURN(Reservation reservation, Reserve(backend, count * sizeof(float), cancelled));
-  call.payload = Payload(count, std::move(reservation));
+  if (!room) {
+    GS_ASSIGN_OR_RETURN(room, ReserveOrWait(backend, count * sizeof(float), cancelled));
+  }
+  call.payload = Payload(count, room->Split(count * sizeof(float)));
   call.payload.listed_counts = std::move(listed_counts);
   for (auto* list : lists) {
     const google::protobuf::RepeatedField<float> values = std::move(*list);
     call.payload.Append(std::as_bytes(std::span(values.data(), values.size())));
   }
   return absl::OkStatus();
+}
+
+// Not before now, or the pushes of a round would hold what its last one needs.
+absl::Status MakeRoomFor(Reply& reply, Backend backend, const std::function<bool()>& cancelled) {
+  size_t bytes = 0;
+  for (const Segment& segment : reply.data) bytes += 2 * segment.values.size_bytes();
+  // Briefly, since the reply holds blocks that the steps behind it may be waiting to overwrite.
+  for (const auto deadline = Clock::now() + std::chrono::seconds(2);
+       Clock::now() < deadline && !cancelled();) {
+    if (std::optional<Reservation> room = backend.memory.TryReserve(bytes)) {
+      reply.room = *std::move(room);
+      return absl::OkStatus();
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return absl::UnavailableError("there was no memory for the reply; send the call again");
 }
 
 void ListValues(std::vector<Segment>& data, v1::Snapshot& snapshot) {
@@ -131,15 +133,34 @@ void ListValues(std::vector<Segment>& data, v1::Snapshot& snapshot) {
 
 }  // namespace
 
-absl::StatusOr<v1::ExchangeResponse> CallAndWait(Backend backend, v1::ExchangeRequest request,
-                                                 const std::function<bool()>& cancelled) {
+absl::StatusOr<Reservation> ReserveOrWait(Backend backend, size_t bytes,
+                                          const std::function<bool()>& cancelled) {
+  GS_RETURN_IF_ERROR(backend.memory.CouldFit(bytes));
+  const auto promise = std::make_shared<std::promise<Reservation>>();
+  std::future<Reservation> future = promise->get_future();
+  auto reservation = backend.memory.ReserveInTurn(
+      bytes, promise.get(),
+      [promise](Reservation granted) { promise->set_value(std::move(granted)); });
+  GS_RETURN_IF_ERROR(reservation.status());
+  if (*reservation) return **std::move(reservation);
+  const Clock::time_point deadline = Clock::now() + backend.patience;
+  if (Await(future, [&] { return cancelled() || Clock::now() > deadline; }) ||
+      !backend.memory.Withdraw(promise.get())) {
+    return future.get();
+  }
+  return NoRoomError(bytes);
+}
+
+absl::StatusOr<Reply> CallAndWait(Backend backend, v1::ExchangeRequest request,
+                                  const std::function<bool()>& cancelled,
+                                  std::optional<Reservation> room) {
   auto replier = std::make_shared<FutureReplier>();
   std::future<Reply> future = replier->future();
   Call call;
   call.request = std::move(request);
   call.max_reply_bytes = kMaxMessageBytes;
   call.replier = std::move(replier);
-  if (const absl::Status staged = Stage(backend, call, cancelled); staged.ok()) {
+  if (const absl::Status staged = Stage(backend, call, cancelled, std::move(room)); staged.ok()) {
     backend.registry.Submit(std::move(call));
   } else {
     call.Refuse(staged);
@@ -149,9 +170,33 @@ absl::StatusOr<v1::ExchangeResponse> CallAndWait(Backend backend, v1::ExchangeRe
   Reply reply = future.get();
   v1::ExchangeResponse& header = reply.header;
   if (header.has_error()) return FromError(header.error());
+  GS_RETURN_IF_ERROR(MakeRoomFor(reply, backend, cancelled));
   if (header.has_step()) ListValues(reply.data, *header.mutable_step()->mutable_snapshot());
   if (header.has_pull()) ListValues(reply.data, *header.mutable_pull()->mutable_snapshot());
-  return std::move(header);
+  reply.data.clear();
+  return reply;
+}
+
+v1::ListResponse ListSessions(Backend backend, const std::string& after, size_t count, bool watch,
+                              const std::function<bool()>& cancelled) {
+  v1::ListResponse listing;
+  const std::vector<std::string> names = backend.registry.Names(after, count);
+  for (const std::string& name : names) {
+    v1::ExchangeRequest describe;
+    describe.mutable_describe()->set_session(name);
+    describe.mutable_describe()->set_brief(true);
+    describe.mutable_describe()->set_watch(watch);
+    auto reply = CallAndWait(backend, std::move(describe), cancelled);
+    if (reply.ok()) listing.add_sessions()->Swap(reply->header.mutable_describe()->mutable_info());
+  }
+  if (names.size() == count) listing.set_next_page_token(names.back());
+  v1::ServerInfo& server = *listing.mutable_server();
+  server.set_version(GRADSERVE_VERSION);
+  server.set_uptime(std::chrono::duration<double>(Clock::now() - backend.started).count());
+  server.set_memory_used(backend.memory.used());
+  server.set_memory_limit(backend.memory.limit());
+  server.set_streams(backend.gate.streams());
+  return listing;
 }
 
 }  // namespace gradserve

@@ -9,7 +9,16 @@ namespace gradserve {
 
 // Makes a call whose tensors list their values, and returns a reply whose tensors do. Blocks until
 // then, or until `cancelled` says so.
-absl::StatusOr<v1::ExchangeResponse> CallAndWait(Backend backend, v1::ExchangeRequest request,
-                                                 const std::function<bool()>& cancelled);
+// `room`, if given, covers the request's values.
+absl::StatusOr<Reply> CallAndWait(Backend backend, v1::ExchangeRequest request,
+                                  const std::function<bool()>& cancelled,
+                                  std::optional<Reservation> room = {});
+
+absl::StatusOr<Reservation> ReserveOrWait(Backend backend, size_t bytes,
+                                          const std::function<bool()>& cancelled);
+
+// Up to `count` sessions whose names sort after `after`.
+v1::ListResponse ListSessions(Backend backend, const std::string& after, size_t count, bool watch,
+                              const std::function<bool()>& cancelled);
 
 }  // namespace gradserve

@@ -1,100 +1,105 @@
 #include "server/rpc/unary_service.h"
 
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/support/method_handler.h>
+
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "proto/wire/status.h"
+#include "proto/wire/transport.h"
+#include "server/rpc/access.h"
 #include "server/rpc/unary_call.h"
 
 namespace gradserve {
+namespace {
 
-using Request = v1::ExchangeRequest;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
 
-grpc::Status UnaryService::Forward(grpc::ServerContext& context, int call,
-                                   const google::protobuf::Message& request,
-                                   google::protobuf::Message& response) const {
-  Request wrapped;
-  Request::GetReflection()
-      ->MutableMessage(&wrapped, Request::descriptor()->FindFieldByNumber(call))
-      ->CopyFrom(request);
-  absl::StatusOr<v1::ExchangeResponse> reply =
-      CallAndWait(backend_, std::move(wrapped), [&] { return context.IsCancelled(); });
-  if (!reply.ok()) {
-    context.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(ReasonOf(reply.status())));
-    return {static_cast<grpc::StatusCode>(reply.status().code()),
-            std::string(reply.status().message())};
+absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
+  if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok())
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the message is not a valid ", message.GetDescriptor()->name()));
+}
+
+// `room` is given back once gRPC has sent the bytes.
+grpc::ByteBuffer Serialize(const Message& message, Reservation room = {}) {
+  struct Held {
+    Reservation room;
+    std::string bytes;
+  };
+  auto* held = new Held{std::move(room), message.SerializeAsString()};
+  grpc::Slice slice(
+      held->bytes.data(), held->bytes.size(), [](void* sent) { delete static_cast<Held*>(sent); },
+      held);
+  return {&slice, 1};
+}
+
+// `call` is the field of ExchangeRequest, whose result has the same number.
+absl::StatusOr<grpc::ByteBuffer> Forward(Backend backend, grpc::ServerContext& context,
+                                         const FieldDescriptor* call, grpc::ByteBuffer& bytes) {
+  const auto cancelled = [&] { return context.IsCancelled(); };
+  std::optional<Reservation> room;
+  if (bytes.Length() > (64 << 10)) {  // For its values, as they are parsed and as they are staged.
+    GS_ASSIGN_OR_RETURN(room, ReserveOrWait(backend, 2 * bytes.Length(), cancelled));
   }
-  const auto* result = v1::ExchangeResponse::descriptor()->FindFieldByNumber(call);
-  response.GetReflection()->Swap(
-      &response, v1::ExchangeResponse::GetReflection()->MutableMessage(&*reply, result));
-  return grpc::Status::OK;
+  v1::ExchangeRequest request;
+  GS_RETURN_IF_ERROR(Parse(bytes, *request.GetReflection()->MutableMessage(&request, call)));
+  GS_RETURN_IF_ERROR(Permit(backend.protection, context, request));
+  GS_ASSIGN_OR_RETURN(Reply reply,
+                      CallAndWait(backend, std::move(request), cancelled, std::move(room)));
+  const FieldDescriptor* result = reply.header.GetDescriptor()->FindFieldByNumber(call->number());
+  return Serialize(reply.header.GetReflection()->GetMessage(reply.header, result),
+                   std::move(reply.room));
 }
 
-grpc::Status UnaryService::Open(grpc::ServerContext* context, const v1::OpenRequest* request,
-                                v1::OpenResponse* response) {
-  return Forward(*context, Request::kOpen, *request, *response);
+absl::StatusOr<grpc::ByteBuffer> List(Backend backend, grpc::ServerContext& context,
+                                      grpc::ByteBuffer& bytes) {
+  v1::ListRequest request;
+  GS_RETURN_IF_ERROR(Parse(bytes, request));
+  const size_t count = request.page_size() == 0 ? 100 : std::min(request.page_size(), 1000U);
+  return Serialize(ListSessions(backend, request.page_token(), count, request.watch(),
+                                [&] { return context.IsCancelled(); }));
 }
 
-grpc::Status UnaryService::Step(grpc::ServerContext* context, const v1::StepRequest* request,
-                                v1::StepResponse* response) {
-  return Forward(*context, Request::kStep, *request, *response);
-}
+}  // namespace
 
-grpc::Status UnaryService::Pull(grpc::ServerContext* context, const v1::PullRequest* request,
-                                v1::PullResponse* response) {
-  return Forward(*context, Request::kPull, *request, *response);
-}
-
-grpc::Status UnaryService::Edit(grpc::ServerContext* context, const v1::EditRequest* request,
-                                v1::EditResponse* response) {
-  return Forward(*context, Request::kEdit, *request, *response);
-}
-
-grpc::Status UnaryService::Close(grpc::ServerContext* context, const v1::CloseRequest* request,
-                                 v1::CloseResponse* response) {
-  return Forward(*context, Request::kClose, *request, *response);
-}
-
-grpc::Status UnaryService::Describe(grpc::ServerContext* context,
-                                    const v1::DescribeRequest* request,
-                                    v1::DescribeResponse* response) {
-  return Forward(*context, Request::kDescribe, *request, *response);
-}
-
-grpc::Status UnaryService::Remove(grpc::ServerContext* context, const v1::RemoveRequest* request,
-                                  v1::RemoveResponse* response) {
-  return Forward(*context, Request::kRemove, *request, *response);
-}
-
-grpc::Status UnaryService::Heartbeat(grpc::ServerContext* context,
-                                     const v1::HeartbeatRequest* request,
-                                     v1::HeartbeatResponse* response) {
-  return Forward(*context, Request::kHeartbeat, *request, *response);
-}
-
-grpc::Status UnaryService::Checkpoint(grpc::ServerContext* context,
-                                      const v1::CheckpointRequest* request,
-                                      v1::CheckpointResponse* response) {
-  return Forward(*context, Request::kCheckpoint, *request, *response);
-}
-
-grpc::Status UnaryService::Restore(grpc::ServerContext* context, const v1::RestoreRequest* request,
-                                   v1::RestoreResponse* response) {
-  return Forward(*context, Request::kRestore, *request, *response);
-}
-
-grpc::Status UnaryService::List(grpc::ServerContext* context, const v1::ListRequest* request,
-                                v1::ListResponse* response) {
-  const size_t count = request->page_size() == 0 ? 100 : std::min(request->page_size(), 1000U);
-  const std::vector<std::string> names = backend_.registry.Names(request->page_token(), count);
-  for (const std::string& name : names) {
-    Request describe;
-    describe.mutable_describe()->set_session(name);
-    describe.mutable_describe()->set_brief(true);
-    auto reply = CallAndWait(backend_, std::move(describe), [&] { return context->IsCancelled(); });
-    if (reply.ok()) response->add_sessions()->Swap(reply->mutable_describe()->mutable_info());
+UnaryService::UnaryService(Backend backend) : backend_(backend) {
+  using grpc::internal::RpcMethod;
+  using grpc::internal::RpcServiceMethod;
+  using Handler =
+      grpc::internal::RpcMethodHandler<UnaryService, grpc::ByteBuffer, grpc::ByteBuffer>;
+  const auto* service =
+      google::protobuf::DescriptorPool::generated_pool()->FindServiceByName(kServiceName);
+  for (int index = 0; index < service->method_count(); ++index) {
+    const auto* method = service->method(index);
+    const char* path =
+        paths_.emplace_back(absl::StrCat("/", service->full_name(), "/", method->name())).c_str();
+    if (method->client_streaming()) {
+      AddMethod(new RpcServiceMethod(path, RpcMethod::BIDI_STREAMING, nullptr));
+      MarkMethodRaw(exchange_ = index);
+      continue;
+    }
+    const FieldDescriptor* call =
+        v1::ExchangeRequest::descriptor()->FindFieldByName(absl::AsciiStrToLower(method->name()));
+    const auto handle = [call](UnaryService* self, grpc::ServerContext* context,
+                               const grpc::ByteBuffer* request, grpc::ByteBuffer* response) {
+      auto& bytes = const_cast<grpc::ByteBuffer&>(*request);  // Parsing frees them.
+      auto reply = call != nullptr ? Forward(self->backend_, *context, call, bytes)
+                                   : List(self->backend_, *context, bytes);
+      if (reply.ok()) {
+        response->Swap(&*reply);
+        return grpc::Status::OK;
+      }
+      context->AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(ReasonOf(reply.status())));
+      return grpc::Status(static_cast<grpc::StatusCode>(reply.status().code()),
+                          std::string(reply.status().message()));
+    };
+    AddMethod(new RpcServiceMethod(path, RpcMethod::NORMAL_RPC, new Handler(handle, this)));
   }
-  if (names.size() == count) response->set_next_page_token(names.back());
-  return context->IsCancelled() ? grpc::Status::CANCELLED : grpc::Status::OK;
 }
 
 }  // namespace gradserve

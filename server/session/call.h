@@ -17,6 +17,7 @@ struct Reply {
   v1::ExchangeResponse header;
   std::vector<Segment> data;
   RowSnapshots tables;  // Their records follow the data.
+  Reservation room;     // For the copies that a unary reply takes.
 };
 
 // Gets Begin, any number of Progress, and End, one at a time but from any thread. None may block.

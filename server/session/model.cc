@@ -12,9 +12,8 @@
 namespace gradserve {
 namespace {
 
-// As torch.nn.utils.clip_grad_norm_. The order of the sum depends on the request alone.
-float ClipScale(double clip_norm, const StepChange& change, const Model& model,
-                const Payload& payload) {
+// The order of the sum depends on the request alone.
+double GradientNorm(const StepChange& change, const Model& model, const Payload& payload) {
   const DenseState& state = model.state();
   double squares = 0;
   for (const auto& [id, rows] : change.dense.row_gradients) {
@@ -30,12 +29,12 @@ float ClipScale(double clip_norm, const StepChange& change, const Model& model,
     ForEachPart({source, tensor.range.count},
                 [&](Range part) { squares += SumOfSquares(payload.View(part)); });
   }
-  return static_cast<float>(std::min(1.0, clip_norm / (std::sqrt(squares) + 1e-6)));
+  return std::sqrt(squares);
 }
 
 }  // namespace
 
-Model::~Model() { memory_.AddState(-static_cast<ptrdiff_t>(state_.bytes())); }
+Model::~Model() { memory_.AddState(-static_cast<ptrdiff_t>(state_.bytes() + description_bytes_)); }
 
 absl::StatusOr<Model::Prepared> Model::Prepare(const storage::Record& record,
                                                const Payload& payload) const {
@@ -61,8 +60,11 @@ absl::StatusOr<Model::Prepared> Model::PrepareStep(const v1::StepRequest& step,
   Prepared prepared;
   GS_ASSIGN_OR_RETURN(StepChange change, CheckStep(step, payload, prepared.groups));
   change.dense.rate_factor = RateFactor(controls_.schedule(), step_);
-  if (controls_.clip_norm() != 0) {
-    change.dense.gradient_scale = ClipScale(controls_.clip_norm(), change, *this, payload);
+  const double clip_norm = controls_.clip_norm();
+  if (clip_norm != 0 || norm_wanted_) prepared.gradient_norm = GradientNorm(change, *this, payload);
+  if (clip_norm != 0) {  // As torch.nn.utils.clip_grad_norm_.
+    change.dense.gradient_scale =
+        static_cast<float>(std::min(1.0, clip_norm / (*prepared.gradient_norm + 1e-6)));
   }
   GS_ASSIGN_OR_RETURN(prepared.tables, tables_.PlanStep(std::move(change.tables)));
   GS_RETURN_IF_ERROR(Reserve(std::move(change.dense), payload, prepared));
@@ -81,6 +83,17 @@ absl::StatusOr<Model::Prepared> Model::PrepareEdit(const v1::EditRequest& edit,
   GS_ASSIGN_OR_RETURN(prepared.tables,
                       tables_.ValidateEdit(edit, cursor, *prepared.groups, memory_));
   GS_RETURN_IF_ERROR(cursor.Finish());
+  // Names and settings take memory too. These are generous guesses, and are never given back.
+  size_t bytes = 4096 * (prepared.groups->rules().size() - groups_.rules().size());
+  bytes += 3 * (prepared.controls->note().size() -
+                std::min(prepared.controls->note().size(), longest_note_));
+  for (const auto& [name, table] : prepared.tables.installed)
+    bytes += tables_.Find(name) == nullptr ? 4096 : 0;
+  for (const DenseTensor& tensor : change.added) {
+    bytes += 512 + 3 * tensor.name.size();
+    for (const std::string& alias : tensor.aliases) bytes += 64 + 2 * alias.size();
+  }
+  prepared.description_bytes = bytes;
   GS_RETURN_IF_ERROR(Reserve(std::move(change), payload, prepared));
   return prepared;
 }
@@ -92,7 +105,7 @@ absl::Status Model::Reserve(DenseChange change, const Payload& payload, Prepared
   // Planning takes time in proportion to the size, so turn an absurd one away first.
   GS_RETURN_IF_ERROR(memory_.CouldFit(added));
   const DensePlan& plan = prepared.plan = state_.Plan(std::move(change));
-  size_t growth = plan.growth_bytes;
+  size_t growth = plan.growth_bytes + prepared.description_bytes;
   size_t copies = plan.copy_bytes;
   size_t rows = 0;
   for (const auto& [name, table] : prepared.tables.plans) {
@@ -123,9 +136,14 @@ DenseUpdate Model::Apply(const storage::Record& record, Prepared prepared, const
     if (Worker* worker = workers_.Find(identity.worker())) {
       worker->sequence = identity.sequence();
       if (record.has_step()) ++worker->clock;
+      if (record.has_step()) worker->pushed_at = step_ + 1;
     }
   }
   if (record.has_step()) CountStep(record);
+  if (prepared.gradient_norm) {
+    gradient_norm_ = prepared.gradient_norm;
+    norm_wanted_ = false;
+  }
   if (record.has_edit()) CountEdit(record, prepared);
   return Write(std::move(prepared), payload);
 }
@@ -156,7 +174,11 @@ void Model::CountEdit(const storage::Record& record, const Prepared& prepared) {
 DenseUpdate Model::Write(Prepared prepared, const Payload& payload) {
   if (prepared.groups) groups_ = *std::move(prepared.groups);
   if (prepared.controls) controls_ = *std::move(prepared.controls);
-  memory_.AddState(static_cast<ptrdiff_t>(prepared.plan.growth_bytes));
+  longest_note_ = std::max(longest_note_, controls_.note().size());
+  description_bytes_ += prepared.description_bytes;
+  if (prepared.description_bytes != 0)
+    descriptions_.Merge(prepared.memory.Split(prepared.description_bytes));
+  memory_.AddState(static_cast<ptrdiff_t>(prepared.plan.growth_bytes + prepared.description_bytes));
   const DenseChange& change = prepared.plan.change;
   const Operands scalars{.gradient_scale = change.gradient_scale,
                          .rate_factor = change.rate_factor};

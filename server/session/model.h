@@ -24,6 +24,8 @@ class Model {
     DensePlan plan;
     TableChange tables;
     Reservation memory;
+    size_t description_bytes = 0;
+    std::optional<double> gradient_norm;
   };
 
   static absl::StatusOr<std::unique_ptr<Model>> Create(const v1::OpenRequest& open,
@@ -41,6 +43,8 @@ class Model {
   // Run the result while `payload` lives, and before anything else is done with the model.
   DenseUpdate Apply(const storage::Record& record, Prepared prepared, const Payload& payload);
   void MarkDiverged() { diverged_ = true; }
+  // That takes another pass over the gradient, so it is done only on request.
+  void MeasureNextGradient() { norm_wanted_ = true; }
 
   // Checks a push without planning it. The groups are set if it changes an option.
   absl::StatusOr<StepChange> CheckStep(const v1::StepRequest& step, const Payload& payload,
@@ -50,6 +54,7 @@ class Model {
   Checkpoint Save() const;
   v1::Settings Settings(bool first = false) const;
   void Describe(v1::SessionInfo& info, bool brief) const;
+  void DescribeWorkers(v1::SessionInfo& info) const;
 
   const std::string& name() const { return name_; }
   uint64_t incarnation() const { return incarnation_; }
@@ -88,6 +93,8 @@ class Model {
   uint64_t stepped_at_ = 0;
   bool diverged_ = false;
   std::optional<double> loss_;
+  std::optional<double> gradient_norm_;
+  bool norm_wanted_ = false;
   std::string creator_;
   std::string last_pusher_;
   size_t first_tensor_count_ = 0;
@@ -97,6 +104,9 @@ class Model {
   DenseState state_;
   Tables tables_;
   Workers workers_;
+  Reservation descriptions_;
+  size_t description_bytes_ = 0;
+  size_t longest_note_ = 0;
 };
 
 }  // namespace gradserve

@@ -1,6 +1,8 @@
 // How a Model comes to be, and how it is described and saved.
+#include "proto/wire/options.h"
 #include "proto/wire/random_id.h"
 #include "proto/wire/status.h"
+#include "server/optim/schedule.h"
 #include "server/session/model.h"
 #include "server/session/selection.h"
 
@@ -58,7 +60,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(CheckpointReader& reader, Mem
     const absl::Status loaded =
         table.Load(saved.held(), std::bind_front(&CheckpointReader::Read, &reader),
                    RuleOf(table, model->groups_), /*check=*/false);
-    if (absl::IsInvalidArgument(loaded)) return Damaged(reader.path(), "a table holds a key twice");
+    if (absl::IsInvalidArgument(loaded)) return Damaged(reader.path(), "a table is inconsistent");
     GS_RETURN_IF_ERROR(loaded);
   }
   GS_RETURN_IF_ERROR(reader.Finish());
@@ -136,17 +138,28 @@ void Model::Describe(v1::SessionInfo& info, bool brief) const {
   info.set_row_count(tables_.row_count());
   info.set_diverged(diverged_);
   if (loss_) info.set_loss(*loss_);
-  if (brief) return;
+  if (gradient_norm_) info.set_gradient_norm(*gradient_norm_);
+  for (const auto& [group, optimizer] : GroupsOf(info.settings())) {
+    if (const std::optional<double> rate = RateOf(optimizer); rate && !info.has_rate()) {
+      info.set_rate(*rate * RateFactor(controls_.schedule(), step_));
+    }
+  }
+  if (brief) return info.mutable_settings()->clear_note();
   for (const auto& [name, table] : tables_.all()) table->Describe(*info.add_tables());
   for (uint32_t id = 0; id < state_.tensors().size(); ++id) {
     DescribeTensor(id, state_, groups_, *info.add_tensors());
   }
+  DescribeWorkers(info);
+}
+
+void Model::DescribeWorkers(v1::SessionInfo& info) const {
   for (const auto& [id, worker] : workers_.all()) {
     v1::WorkerInfo& described = *info.add_workers();
     described.set_id(id);
     described.set_connected(worker.connection != kNoConnection);
     described.set_sequence(worker.sequence);
     described.set_staleness(worker.staleness);
+    described.set_lag(step_ - std::min(step_, worker.pushed_at.value_or(step_)));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <latch>
 
+#include "absl/strings/str_cat.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 #include "server/session/limits.h"
@@ -25,8 +26,9 @@ absl::Status Registry::Recover() {
   if (resources_.store == nullptr) return absl::OkStatus();
   GS_ASSIGN_OR_RETURN(const std::vector<std::string> names, resources_.store->Scan());
   for (const std::string& name : names) {
-    Enqueue(name, {Lane::kDisk, [](Slot& slot) {
+    Enqueue(name, {Lane::kDisk, [this](Slot& slot) {
                      slot.Recover();
+                     ++session_count_;
                      return true;
                    }});
     AwaitIdle();  // One at a time, since replay needs room for a gradient.
@@ -42,9 +44,9 @@ void Registry::Submit(Call submitted) {
     call->Refuse(call->fault.ok() ? valid : call->fault);
     return;
   }
-  auto run = [call, give_up = Clock::now() + patience_](Slot& slot) {
+  auto run = [this, call, give_up = Clock::now() + patience_](Slot& slot) {
     const Clock::time_point now = Clock::now();
-    absl::Status status = slot.Handle(*call, now);
+    absl::Status status = HandleWithinLimit(slot, *call, now);
     if (absl::IsAborted(status)) {
       if (now < give_up) return false;
       status = absl::ResourceExhaustedError(status.message());
@@ -53,6 +55,22 @@ void Registry::Submit(Call submitted) {
     return true;
   };
   Enqueue(call->session(), {call->lane(), std::move(run)});
+}
+
+absl::Status Registry::HandleWithinLimit(Slot& slot, Call& call, Clock::time_point now) {
+  // The count changes ahead of the call, since others run meanwhile and its reply leaves early.
+  const bool creates =
+      slot.empty() && call.request.open().has_settings() && !call.request.open().join_only();
+  const bool removes = !slot.empty() && call.request.has_remove();
+  const bool counted = creates || (!slot.empty() && !removes);
+  if (removes) --session_count_;
+  absl::Status status = creates && ++session_count_ > max_sessions_
+                            ? absl::ResourceExhaustedError(
+                                  absl::StrCat("cannot be created beside ", max_sessions_,
+                                               " others; remove one, or raise --max-sessions"))
+                            : slot.Handle(call, now);
+  if (counted == slot.empty()) counted ? --session_count_ : ++session_count_;
+  return status;
 }
 
 void Registry::Disconnect(const std::string& session, ConnectionId connection) {

@@ -4,6 +4,7 @@
 // session runs on the caller's thread. Any other runs on a pool, so no session waits for another.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <map>
@@ -21,8 +22,8 @@ namespace gradserve {
 class Registry {
  public:
   // A call that finds no memory is tried again for `patience`.
-  Registry(Resources resources, Clock::duration patience)
-      : resources_(resources), patience_(patience) {}
+  Registry(Resources resources, Clock::duration patience, size_t max_sessions = SIZE_MAX)
+      : resources_(resources), patience_(patience), max_sessions_(max_sessions) {}
   ~Registry();
 
   // Call first, to load the store's sessions. One that is damaged is no error.
@@ -57,6 +58,7 @@ class Registry {
   };
   using Entries = std::map<std::string, Entry>;
 
+  absl::Status HandleWithinLimit(Slot& slot, Call& call, Clock::time_point now);
   void Enqueue(const std::string& name, Task task);
   void Dispatch(Entries::iterator entry, Lane lane, Clock::duration delay);
   void RunHead(Entries::iterator entry);
@@ -65,6 +67,8 @@ class Registry {
 
   const Resources resources_;
   const Clock::duration patience_;
+  const size_t max_sessions_;
+  std::atomic<size_t> session_count_ = 0;
   mutable Mutex mutex_;
   std::condition_variable idle_;
   Entries entries_ ABSL_GUARDED_BY(mutex_);

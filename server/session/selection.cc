@@ -68,11 +68,15 @@ absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const Mo
         absl::StrCat("the reply would hold ", BytesText(bytes), "; expected at most ",
                      BytesText(max_bytes), ". Select fewer tensors, or use the Exchange stream"));
   }
+  // A unary reply lists its values, and is then serialized.
+  if (max_bytes != SIZE_MAX && model.version() >= selection.if_newer_than_)
+    GS_RETURN_IF_ERROR(model.memory().CouldFit(2 * bytes));
   return selection;
 }
 
 void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
   if (snapshot.version() <= if_newer_than_) return;
+
   const DenseState& state = model.state();
   const Groups& groups = model.groups();
   std::vector<Segment>& data = reply.data;

@@ -34,6 +34,7 @@ class Selection {
   uint32_t known_tensors_;
   std::vector<uint32_t> ids_;
   Lookups lookups_;
+
   std::vector<Range> ranges_;
   size_t ranges_passed_ = 0;
   size_t floats_passed_ = 0;

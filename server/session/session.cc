@@ -16,7 +16,8 @@ absl::Status Refused(v1::Reason reason, const auto&... parts) {
   return WithReason(absl::FailedPreconditionError(absl::StrCat(parts...)), reason);
 }
 
-void Hear(Worker& worker, const Call& call, Clock::time_point now) {
+void Hear(Worker& worker, const Call& call, uint64_t step, Clock::time_point now) {
+  if (!worker.pushed_at) worker.pushed_at = step;
   worker.heard_at = now;
   // A copy from an abandoned stream may arrive after the one that was resent on a newer stream.
   if (call.connection <= worker.connection) return;
@@ -59,14 +60,25 @@ absl::Status Session::Handle(Call& call, Clock::time_point now) {
     case v1::ExchangeRequest::kCheckpoint:
       return TakeCheckpoint(call);
     default:
-      v1::Identity identity;
-      identity.set_incarnation(call.request.describe().incarnation());
-      GS_RETURN_IF_ERROR(CheckHistory(identity));
-      Reply reply;
-      Describe(*reply.header.mutable_describe()->mutable_info(), call.request.describe().brief());
-      call.replier->Send(std::move(reply), model().diverged());
-      return absl::OkStatus();
+      return Report(call, now);
   }
+}
+
+absl::Status Session::Report(Call& call, Clock::time_point now) {
+  const v1::DescribeRequest& describe = call.request.describe();
+  v1::Identity identity;
+  identity.set_incarnation(describe.incarnation());
+  GS_RETURN_IF_ERROR(CheckHistory(identity));
+  if (describe.watch()) watched_until_ = now + std::chrono::minutes(2);
+  Reply reply;
+  v1::SessionInfo& info = *reply.header.mutable_describe()->mutable_info();
+  Describe(info, describe.brief(), describe.watch());
+  if (Journal* journal = ledger_.journal(); journal != nullptr && describe.watch()) {
+    info.set_checkpoint_age(
+        std::max(std::chrono::duration<double>(now - journal->saved_at()).count(), 0.0));
+  }
+  call.replier->Send(std::move(reply), model().diverged());
+  return absl::OkStatus();
 }
 
 absl::Status Session::Join(Call& call, Clock::time_point now) {
@@ -81,7 +93,7 @@ absl::Status Session::Join(Call& call, Clock::time_point now) {
       GS_ASSIGN_OR_RETURN(*record.mutable_join(), workers.PlanJoin(open.worker()));
       GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record)).status());
     }
-    Hear(*workers.Find(open.worker()), call, now);
+    Hear(*workers.Find(open.worker()), call, model().step(), now);
     GS_RETURN_IF_ERROR(pacer_.Rejoin(open.worker()));
     identity.set_worker(open.worker());
   }
@@ -106,6 +118,10 @@ absl::Status Session::Step(Call& call, Clock::time_point now) {
   GS_RETURN_IF_ERROR(CheckHistory(step.identity()));
   GS_ASSIGN_OR_RETURN(Worker* const worker, Identify(step.identity(), call, now));
   GS_RETURN_IF_ERROR(CheckSolo(step.identity().worker()));
+  if (now < watched_until_ && now >= next_measure_) {
+    ledger_.model().MeasureNextGradient();
+    next_measure_ = now + std::chrono::milliseconds(900);
+  }
   absl::Status status =
       call.fault.ok() ? pacer_.Push(call, worker, now) : LocateFault(call, model().state());
   const bool will_return = absl::IsAborted(status) || absl::IsUnavailable(status);
@@ -237,8 +253,9 @@ absl::Status Session::Flush() {
   return journal != nullptr ? journal->Flush([this] { return model().Save(); }) : absl::OkStatus();
 }
 
-void Session::Describe(v1::SessionInfo& info, bool brief) const {
+void Session::Describe(v1::SessionInfo& info, bool brief, bool workers) const {
   model().Describe(info, brief);
+  if (brief && workers) model().DescribeWorkers(info);
   info.set_dropped(pacer_.dropped());
   for (v1::WorkerInfo& worker : *info.mutable_workers()) {
     worker.set_awaited(pacer_.Awaits(worker.id(), *model().workers().Find(worker.id())));
@@ -284,7 +301,7 @@ absl::StatusOr<Worker*> Session::Identify(const v1::Identity& identity, const Ca
                    " sent sequence number ", identity.sequence(), "; expected at least ",
                    worker->sequence);
   }
-  Hear(*worker, call, now);
+  Hear(*worker, call, model().step(), now);
   return worker;
 }
 

@@ -38,12 +38,13 @@ class Session {
     return !pacer_.idle() &&
            model().state().parameter_count() + pacer_.row_floats() > kInlineFloats;
   }
-  void Describe(v1::SessionInfo& info, bool brief) const;
+  void Describe(v1::SessionInfo& info, bool brief, bool workers = false) const;
 
  private:
   absl::Status Join(Call& call, Clock::time_point now);
   absl::Status Step(Call& call, Clock::time_point now);
   absl::Status Pull(Call& call);
+  absl::Status Report(Call& call, Clock::time_point now);
   absl::Status Edit(Call& call, Clock::time_point now);
   absl::Status Close(Call& call);
   absl::Status Heartbeat(Call& call, Clock::time_point now);
@@ -59,6 +60,8 @@ class Session {
   Ledger ledger_;
   Pacer pacer_;
   bool suspended_ = true;
+  Clock::time_point watched_until_;
+  Clock::time_point next_measure_;
 };
 
 // For calls that need files, on a server that has none.

@@ -194,7 +194,7 @@ absl::StatusOr<TableChange> Tables::PlanStep(std::map<std::string, SummedRows> g
 
 bool Tables::Apply(TableChange change, const Groups& groups, const Operands& scalars,
                    Reservation& reservation) {
-  for (auto& [name, table] : change.installed) tables_[name] = std::move(table);
+  for (auto& entry : change.installed) tables_[entry.first] = std::move(entry.second);
   bool in_range = true;
   for (const auto& [name, plan] : change.plans) {
     Table& table = *Find(name);

@@ -22,6 +22,8 @@ struct Worker {
   ConnectionId connection = kNoConnection;
   Clock::time_point heard_at;
   uint64_t staleness = 0;
+  std::optional<uint64_t>
+      pushed_at;      // The session's step after its last push, or when first heard.
   bool hung = false;  // It ran out a timeout, so only a push makes it a member again.
 };
 

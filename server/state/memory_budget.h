@@ -71,6 +71,7 @@ class MemoryBudget {
   // Whether someone is waiting for room.
   bool starved() const;
   size_t used() const;
+  size_t limit() const { return limit_; }
   PageCache& pages() { return pages_; }
 
  private:

@@ -35,12 +35,14 @@ void PageCache::Return(void* page) {
   spares_.push_back({page, Clock::now()});
 }
 
-void PageCache::Trim(Clock::duration idle) {
+void PageCache::Trim(Clock::duration idle, size_t most_bytes) {
   std::vector<void*> unused;
   {
     const Lock lock(mutex_);
     const Clock::time_point cutoff = Clock::now() - idle;
-    for (; !spares_.empty() && spares_.front().since <= cutoff; spares_.pop_front()) {
+    for (; !spares_.empty() &&
+           (spares_.front().since <= cutoff || spares_.size() > most_bytes / kPageBytes);
+         spares_.pop_front()) {
       unused.push_back(spares_.front().page);
     }
   }

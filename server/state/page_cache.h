@@ -19,8 +19,8 @@ class PageCache {
   void* Take();
   void Return(void* page);
 
-  // Gives pages that have lain unused for `idle` back to the system.
-  void Trim(Clock::duration idle);
+  // Gives pages that have lain unused for `idle`, and any past `most_bytes`, back to the system.
+  void Trim(Clock::duration idle, size_t most_bytes = SIZE_MAX);
 
  private:
   struct Spare {

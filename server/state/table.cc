@@ -199,6 +199,11 @@ void Table::Snapshot(RowSnapshots& snapshots) const {
 
 absl::Status Table::Load(const v1::TableRecords& records, const FloatSource& source,
                          const Rule& rule, bool check) {
+  if (std::max(records.rows(), records.candidates()) > kMaxRows ||
+      (!records.accumulators().empty() &&
+       RecordWidth(options_.dim(), records) != RowWidth(rule, options_.dim()))) {
+    return absl::InvalidArgumentError("its records are too many, or of the wrong width");
+  }
   GS_ASSIGN_OR_RETURN(Reservation reservation,
                       memory_.Reserve(rows_.GrowthFor(records.rows()) +
                                       candidates_.GrowthFor(records.candidates())));

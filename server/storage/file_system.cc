@@ -97,12 +97,7 @@ class PosixFileSystem final : public FileSystem {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<FileSystem>> LockDataDirectory(const std::string& directory) {
-  std::error_code error;
-  if (std::filesystem::create_directories(directory, error)) {
-    chmod(directory.c_str(), 0700);
-    GS_RETURN_IF_ERROR(SyncDirectory(directory + "/.."));
-  }
-  if (error) return FileError("make", directory, error.value());
+  GS_RETURN_IF_ERROR(MakePrivateDirectory(directory));
   GS_ASSIGN_OR_RETURN(Descriptor lock,
                       Descriptor::Open(directory + "/lock", O_RDWR | O_CREAT, 0600));
   if (flock(*lock, LOCK_EX | LOCK_NB) != 0) {

@@ -247,6 +247,7 @@ absl::Status Journal::WriteCheckpoint(Checkpoint checkpoint, Clock::time_point t
     } else if (changes > present) {
       inherited_ = false;
       saved_ = changes;
+      saved_at_ = taken;
       saved_generation_ = generation;
       durable_ = std::max(durable_, changes);
       for (auto* since : {&unsynced_since_, &syncing_since_}) {

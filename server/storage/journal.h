@@ -48,6 +48,12 @@ class Journal : public std::enable_shared_from_this<Journal> {
   // `checkpoint` holds every change so far. Checkpoints are written one after another.
   void StartCheckpoint(Checkpoint checkpoint, Done done);
 
+  // When the newest checkpoint was taken, or else when this was made.
+  Clock::time_point saved_at() {
+    const Lock lock(mutex_);
+    return saved_at_;
+  }
+
   // For a clean stop: blocks until every change is on disk. `take` is called if that needs a
   // checkpoint.
   absl::Status Flush(const std::function<Checkpoint()>& take);
@@ -89,6 +95,7 @@ class Journal : public std::enable_shared_from_this<Journal> {
   bool sync_scheduled_ ABSL_GUARDED_BY(mutex_) = false;
   int checkpoints_running_ ABSL_GUARDED_BY(mutex_) = 0;
   Clock::time_point last_checkpoint_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point saved_at_ ABSL_GUARDED_BY(mutex_) = last_checkpoint_;
   Clock::time_point retry_at_ ABSL_GUARDED_BY(mutex_);
   uint64_t longest_log_ ABSL_GUARDED_BY(mutex_) = UINT64_MAX;
   // The log has records that a killed server had not synced. If that server's sync had failed,

@@ -102,6 +102,8 @@ absl::StatusOr<storage::LogPosition> Log::Create(FileSystem& files, const std::s
 absl::StatusOr<Log> Log::Replay(FileSystem& files, const std::string& directory,
                                 const storage::LogPosition& start, MemoryBudget& memory,
                                 const Replayer& replay) {
+  if (start.generation() > INT64_MAX || start.offset() > INT64_MAX)
+    return Damaged(directory, "its checkpoint points outside any log");
   Log log;
   for (size_t index = 0; index < 2; ++index) {
     Part& part = log.parts_[index];

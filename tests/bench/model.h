@@ -32,10 +32,13 @@ struct Model {
 
   std::unique_ptr<client::Session> Open(const std::string& address,
                                         const std::string& settings = kUnlogged,
-                                        const std::string& name = "bench") const {
+                                        const std::string& name = "bench",
+                                        const std::string& credentials = "") const {
     client::OpenOptions options{Parse<v1::Settings>(settings), gradients};
     options.settings.mutable_optimizer()->mutable_adam();
-    return client::Client::Connect(address)->Open(name, options).value();
+    return client::Client::Connect(address, {.credentials = credentials})
+        ->Open(name, options)
+        .value();
   }
 
   void Step(client::Session& session) const {

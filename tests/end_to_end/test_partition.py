@@ -51,8 +51,9 @@ def hosts(spawn):
     return prefixes
 
 
-def test_the_rest_go_on_and_the_cut_off_worker_comes_back(hosts, spawn, start_server):
+def test_the_rest_go_on_and_the_cut_off_worker_comes_back(hosts, spawn, start_server, monkeypatch):
     server = start_server("--lease=2", prefix=hosts[0], address="10.0.0.1:0")
+    monkeypatch.setenv("GRADSERVE_CREDENTIALS", str(server.data / "credentials"))
     near, far = (spawn(*host, sys.executable, "-uc", WORKER, server.address) for host in hosts)
     assert near.stdout.readline() == far.stdout.readline() == "joined\n"
 

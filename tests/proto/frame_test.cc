@@ -1,9 +1,10 @@
 #include "proto/wire/frame.h"
 
 #include <grpc/grpc.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
 #include <gtest/gtest.h>
 
-#include "gradserve/v1/service.grpc.pb.h"
+#include "gradserve/v1/calls.pb.h"
 
 namespace gradserve {
 namespace {

@@ -57,6 +57,12 @@ class FakeFileSystem final : public FileSystem {
 
   // Each sector and directory that was not synced survives with this probability.
   void CutPower(double survival, std::mt19937& random) { CutPower(*root_, survival, random); }
+  std::string PathEnding(const std::string& ending) const {
+    for (const auto& [path, file] : Files()) {
+      if (path.ends_with(ending)) return path;
+    }
+    throw std::invalid_argument(ending);
+  }
   // By path.
   std::map<std::string, std::shared_ptr<Node>> Files() const;
 

@@ -3,11 +3,14 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("GRADSERVE_TEST_BIN", ROOT / "build/release/bin"))
@@ -26,18 +29,25 @@ def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
+def need(program):
+    """Outside CI, skips the test if the program is not installed."""
+    if not shutil.which(program) and not os.environ.get("CI"):
+        pytest.skip(f"needs {program}, which .ci/run installs")
+    return program
+
+
 def snippets(page, language):
     """The code blocks of a page of the docs."""
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 class Server:
-    def __init__(self, directory, *flags, prefix=(), address="127.0.0.1:0"):
+    def __init__(self, directory, *flags, prefix=(), address="127.0.0.1:0", env=None):
         """`directory` gets the log and the data. `prefix` is a command to run the server under."""
         directory.mkdir(exist_ok=True)
         self.log, self.data = directory / "log", directory / "data"
         self.flags = flags if "--in-memory" in flags else (*flags, f"--data-dir={self.data}")
-        self.prefix = prefix
+        self.prefix, self.env = prefix, os.environ | (env or {})
         self.address = address
         self.start()
 
@@ -46,7 +56,7 @@ class Server:
         command = [*self.prefix, BIN / "gradserve-server", f"--listen={self.address}", *self.flags]
         with self.log.open("a") as stderr:
             self.process = subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=stderr, text=True
+                command, stdout=subprocess.PIPE, stderr=stderr, text=True, env=self.env
             )
         with self.process.stdout:
             line = self.process.stdout.readline()

@@ -1,5 +1,6 @@
 """A client made of nothing but grpcio and the .proto files."""
 
+import functools
 import queue
 import sys
 
@@ -26,17 +27,24 @@ def floats(*values):
 
 
 class Stock:
-    def __init__(self, protocol, address, options=()):
+    def __init__(self, protocol, address, options=(), tls=None, token=None):
         self.protocol = protocol
         private = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.insecure_channel(address, [*private, *options])
+        options = [*private, *options]
+        self.channel = (
+            grpc.secure_channel(address, tls, options)
+            if tls
+            else grpc.insecure_channel(address, options)
+        )
+        self.metadata = () if token is None else [("authorization", f"Bearer {token}")]
         self.streams = []
 
     def method(self, name, make):
         method = self.protocol.methods_by_name[name]
         request = message_factory.GetMessageClass(method.input_type)
         response = message_factory.GetMessageClass(method.output_type)
-        return request, make(f"/{SERVICE}/{name}", response_deserializer=response.FromString)
+        invoke = make(f"/{SERVICE}/{name}", response_deserializer=response.FromString)
+        return request, functools.partial(invoke, metadata=self.metadata)
 
     def call(self, name, /, **fields):
         request, invoke = self.method(name, self.channel.unary_unary)

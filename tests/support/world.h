@@ -39,20 +39,26 @@ class World {
  public:
   static constexpr std::chrono::seconds kLease{30};
 
-  explicit World(ThreadPool& pool) : pool_(pool) {
+  explicit World(ThreadPool& pool, size_t bytes = size_t{1} << 30) : memory(bytes), pool_(pool) {
     spdlog::set_level(spdlog::level::off);
     Restart();
   }
   ~World() { clock.Forget(); }
 
+  Payload Stage(const std::vector<float>& values) {
+    Payload payload(values.size(), memory.TryReserve(values.size() * sizeof(float)).value());
+    payload.Append(std::as_bytes(std::span(values)));
+    return payload;
+  }
+
   std::shared_ptr<Outcome> Send(const v1::ExchangeRequest& request,
                                 const std::vector<float>& values = {},
                                 ConnectionId connection = kNoConnection) {
+    return Send(Call{.request = request, .payload = Stage(values), .connection = connection});
+  }
+
+  std::shared_ptr<Outcome> Send(Call call) {
     auto outcome = std::make_shared<Outcome>();
-    Call call{request,
-              Payload(values.size(), memory.TryReserve(values.size() * sizeof(float)).value())};
-    call.payload.Append(std::as_bytes(std::span(values)));
-    call.connection = connection;
     call.replier = outcome;
     if (const absl::Status status = slot->Handle(call, clock.Now()); !status.ok())
       call.Refuse(status);
@@ -84,7 +90,7 @@ class World {
     Advance();
   }
 
-  MemoryBudget memory{size_t{1} << 30};
+  MemoryBudget memory;
   FakeFileSystem files;
   FakeScheduler clock;
   std::optional<Slot> slot;

@@ -21,6 +21,7 @@ struct Options {
   bool probability = false;
 
   std::string server;  // Empty for a private one.
+  std::optional<std::string> credentials;
   std::string session = "train";
   std::optional<Task> task;
   std::vector<std::string> classes;

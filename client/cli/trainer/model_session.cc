@@ -36,8 +36,10 @@ absl::Status CreateOrJoin(const client::Client& client, const std::string& name,
     client::OpenOptions open = OpenOptionsFor(model.spec, rule, options);
     open.if_exists = v1::IF_EXISTS_ERROR;
     auto created = client.Open(name, open);
-    if (created.ok()) model.session = *std::move(created);
-    if (!absl::IsAlreadyExists(created.status())) return created.status();
+    if (!absl::IsAlreadyExists(created.status())) {
+      GS_ASSIGN_OR_RETURN(model.session, std::move(created));
+      return absl::OkStatus();
+    }
   }
   GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, client.Describe(name));
   absl::StatusOr<ModelSpec> spec = ModelSpec::FromNote(info.settings().note());

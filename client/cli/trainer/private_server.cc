@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "proto/wire/posix.h"
@@ -22,6 +23,12 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start() {
   std::array<const char*, 6> arguments = {program.c_str(), "--listen=127.0.0.1:0",
                                           "--in-memory",   "--log-level=error",
                                           parent.c_str(),  nullptr};
+  // Variables that are meant for another server must not open, close or move this one.
+  std::vector<char*> environment;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("GRADSERVE_")) environment.push_back(*variable);
+  }
+  environment.push_back(nullptr);
   std::array<int, 2> output{};
   if (pipe2(output.data(), O_CLOEXEC) != 0) return FileError("make a pipe for", program);
   const absl::Cleanup close_output = [&] { close(output[0]); };
@@ -30,7 +37,7 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start() {
   posix_spawn_file_actions_adddup2(&actions, output[1], STDOUT_FILENO);
   pid_t pid = 0;
   const int error = posix_spawn(&pid, program.c_str(), &actions, nullptr,
-                                const_cast<char**>(arguments.data()), environ);
+                                const_cast<char**>(arguments.data()), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   close(output[1]);
   if (error != 0) return FileError("run", program, error);

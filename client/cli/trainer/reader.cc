@@ -71,7 +71,8 @@ class CsvParser {
 
   absl::StatusOr<Examples> Parse(std::vector<Record> records) const {
     Examples examples;
-    for (auto& [line, fields, written] : records) {
+    for (Record& record : records) {
+      auto [line, fields, written] = std::move(record);
       // Files that were joined end to end repeat their header.
       if (line <= last_title_line_ || (fields.size() > 1 && fields == columns_->header)) continue;
       const size_t last_needed =

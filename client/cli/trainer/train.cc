@@ -134,8 +134,9 @@ absl::Status Train(const Options& options) {
   // A private server that has gone will not come back.
   GS_ASSIGN_OR_RETURN(
       const client::Client client,
-      server ? client::Client::Connect(server->address(), {.reconnect_timeout = Seconds(0)})
-             : client::Client::Connect(options.server));
+      server ? client::Client::Connect(server->address(),
+                                       {.reconnect_timeout = Seconds(0), .credentials = ""})
+             : client::Client::Connect(options.server, {.credentials = options.credentials}));
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<Dataset> data, Dataset::Read(options));
 
   std::vector<Fitted> results;

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from gradserve.client import Client, connect
 from gradserve.controls import Schedule
 from gradserve.errors import (
+    AccessError,
     AlreadyExistsError,
     BadValueError,
     DamagedError,
@@ -52,6 +53,7 @@ from gradserve.tables import Rows, Table
 __all__ = [
     "FTRL",
     "SGD",
+    "AccessError",
     "AdaGrad",
     "Adadelta",
     "Adam",

@@ -134,11 +134,16 @@ class Client:
 
 
 def connect(
-    address: str = "127.0.0.1:7470", *, timeout: float = 10, reconnect_timeout: float = 120
+    address: str = "127.0.0.1:7470",
+    *,
+    credentials: str | os.PathLike[str] | None = None,
+    timeout: float = 10,
+    reconnect_timeout: float = 120,
 ) -> Client:
     """Reaches the server at HOST:PORT.
 
     Args:
+        credentials: The file for a server that needs a token. By default, GRADSERVE_CREDENTIALS.
         timeout: How many seconds to keep trying.
         reconnect_timeout: How many seconds a later call keeps reconnecting and resending after it
             has lost the server. A change that is resent is applied once.
@@ -147,5 +152,6 @@ def connect(
         as_name("the address", address),
         as_number("timeout", timeout),
         as_number("reconnect_timeout", reconnect_timeout),
+        None if credentials is None else as_path(credentials),
     )
     return Client(address, native)

@@ -57,6 +57,10 @@ class ResourceExhaustedError(Error):
     """The server is short of memory, a disk is full, or a limit was reached."""
 
 
+class AccessError(Error):
+    """The credentials are missing or wrong, or allow only reading."""
+
+
 class UnavailableError(Error, ConnectionError):
     """The server stayed out of reach. A change in flight was applied whole or not at all."""
 
@@ -76,6 +80,8 @@ _BY_CAUSE: dict[str, type[Error]] = {
     "ALREADY_EXISTS": AlreadyExistsError,
     "RESOURCE_EXHAUSTED": ResourceExhaustedError,
     "UNAVAILABLE": UnavailableError,
+    "UNAUTHENTICATED": AccessError,
+    "PERMISSION_DENIED": AccessError,
 }
 
 

@@ -34,6 +34,8 @@ class LocalServer:
             flags.append(f"--max-memory={max_memory}")
         process = subprocess.Popen(
             [_programs.DIRECTORY / "gradserve-server", *flags],
+            # Variables that are meant for another server must not open, close or move this one.
+            env={k: v for k, v in os.environ.items() if not k.startswith("GRADSERVE_")},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,

@@ -6,23 +6,24 @@
 
 #include "absl/strings/numbers.h"
 #include "client/cpp/client.h"
-#include "client/cpp/json.h"
 #include "client/cpp/transfer.h"
 #include "client/python/native/convert.h"
 #include "client/python/native/shared_session.h"
+#include "proto/wire/json.h"
 
 namespace gradserve::python {
 namespace {
 
 using client::Client;
 
-Client Connect(const std::string& address, double connect_timeout, double reconnect_timeout) {
+Client Connect(const std::string& address, double connect_timeout, double reconnect_timeout,
+               const std::optional<std::string>& credentials) {
   if (uint32_t port = 0; absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port)) {
     GuardAgainstFork(port);
   }
   std::optional<Client> client;
   Wait([&](const Interrupt& interrupt) {
-    const ClientOptions options{Seconds(connect_timeout), Seconds(reconnect_timeout)};
+    const ClientOptions options{Seconds(connect_timeout), Seconds(reconnect_timeout), credentials};
     return Keep(Client::Connect(address, options, interrupt), client);
   });
   return *client;
@@ -118,5 +119,5 @@ NB_MODULE(_native, module) {
       .def("restore", Restore)
       .def("import_file", Import)
       .def("remove", Remove);
-  module.def("connect", Connect);
+  module.def("connect", Connect, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }

@@ -6,10 +6,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "client/cpp/client.h"
-#include "client/cpp/json.h"
 #include "client/cpp/transfer.h"
 #include "client/python/native/convert.h"
 #include "client/python/native/replica.h"
+#include "proto/wire/json.h"
 #include "proto/wire/status.h"
 
 namespace gradserve::python {

@@ -138,7 +138,8 @@ TEST_F(RegistryTest, AForgottenWorkerIsRefused) {
 
 class TightRegistryTest : public RegistryTest {
  protected:
-  TightRegistryTest() : RegistryTest(10'000) {}
+  // Room for the session's description, its 4,000 bytes and a gradient, but not for a copy too.
+  TightRegistryTest() : RegistryTest(14'000) {}
 };
 
 TEST_F(TightRegistryTest, AStepWithNoRoomToCopyWaitsForTheReader) {

@@ -274,6 +274,13 @@ TEST_F(TableTest, ASnapshotKeepsItsVersionWhileAnotherThreadSteps) {
   }
 }
 
+TEST_F(TableTest, RecordsOfAnotherWidthAreRefused) {
+  Make("dim: 1");
+  const auto records = Parse<v1::TableRecords>("rows: 1 accumulators { width: 1000000 }");
+  const auto source = [](std::span<float>) { return absl::OkStatus(); };
+  EXPECT_TRUE(absl::IsInvalidArgument(table_->Load(records, source, *rule_, /*check=*/false)));
+}
+
 TEST(InitialRow, HasItsDistributionAndDependsOnTheSeedAndTheKey) {
   for (const auto& [init, deviation, kurtosis] :
        {std::tuple("INIT_UNIFORM", 2 / std::sqrt(3.0), 1.8), std::tuple("INIT_NORMAL", 2.0, 3.0)}) {

@@ -262,10 +262,7 @@ class Storage : public testing::Test {
       ASSERT_TRUE(trace_.Take(world_, action, durability)->ok()) << action.request;
   }
   std::string& FileEnding(const std::string& ending) const {
-    for (const auto& [path, file] : world_.files.Files()) {
-      if (path.ends_with(ending)) return file->data;
-    }
-    throw std::invalid_argument(ending);
+    return world_.files.Files()[world_.files.PathEnding(ending)]->data;
   }
 
   ThreadPool pool_{1};

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "gradserve/v1/calls.pb.h"
+
+namespace gradserve {
+
+// In Prometheus's text format. docs/monitoring.md lists them.
+std::string MetricsText(const v1::ListResponse& listing);
+
+}  // namespace gradserve

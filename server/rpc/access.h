@@ -1,0 +1,22 @@
+// Who may make which call. gRPC checks the token before it reads a message, for every method but
+// those of health. Handlers only tell the read-only token from the other.
+#pragma once
+
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_context.h>
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "gradserve/v1/calls.pb.h"
+#include "server/monitor/protection.h"
+
+namespace gradserve {
+
+// `protection` must outlive the server.
+std::shared_ptr<grpc::ServerCredentials> ServerCredentialsFor(const Protection& protection);
+
+absl::Status Permit(const Protection& protection, const grpc::ServerContext& context,
+                    const v1::ExchangeRequest& request);
+
+}  // namespace gradserve

@@ -1,0 +1,28 @@
+// A closed server's keys and tokens: the operator's, or else its own from the data directory.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/monitor/protection.h"
+
+namespace gradserve {
+
+// Each is empty if the operator did not give it.
+struct SecretSources {
+  std::string token;
+  std::string token_file;
+  std::string read_only_token;
+  std::string read_only_token_file;
+  std::string certificate_file;
+  std::string key_file;
+  std::string client_authority_file;
+
+  bool operator==(const SecretSources&) const = default;
+};
+
+// If it has to make the token or the certificate, it keeps them in `directory`, and writes the
+// clients' files there.
+absl::StatusOr<Protection> LoadSecrets(const SecretSources& sources, const std::string& directory);
+
+}  // namespace gradserve
