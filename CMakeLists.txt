@@ -34,6 +34,16 @@ if(GRADSERVE_SANITIZE)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
+# For the sources whose loops are the hot ones.
+function(vectorize)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  if(NOT GRADSERVE_SANITIZE)
+    # None of these changes a result. They let the compiler vectorize roots and comparisons.
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS
+                                "-O3;-fno-math-errno;-fno-trapping-math")
+  endif()
+endfunction()
+
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)

@@ -1,15 +1,10 @@
 # An object library, because nothing refers to a rule's file: it registers itself.
-file(GLOB kernels CONFIGURE_DEPENDS optim/rules/*.cc optim/initial_row.cc optim/magnitude.cc
-     optim/reduce.cc optim/row_batch.cc state/summed_rows.cc)
+file(GLOB kernels CONFIGURE_DEPENDS optim/rules/*.cc optim/initial_row.cc optim/reduce.cc
+     optim/row_batch.cc state/summed_rows.cc)
 file(GLOB core CONFIGURE_DEPENDS optim/*.cc state/*.cc storage/*.cc session/*.cc)
 add_library(gradserve_core OBJECT ${kernels} ${core})
 target_link_libraries(gradserve_core PUBLIC gradserve_messages spdlog::spdlog)
-set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-if(NOT GRADSERVE_SANITIZE)
-  # None of these changes a result. They let the compiler vectorize roots and comparisons.
-  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
-                              "-O3;-fno-math-errno;-fno-trapping-math")
-endif()
+vectorize(${kernels})
 target_compile_options(gradserve_core PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 foreach(kind html js css)

@@ -7,11 +7,11 @@
 #include <iostream>
 
 #include "proto/wire/environment.h"
+#include "proto/wire/isa.h"
 #include "proto/wire/text.h"
 #include "proto/wire/transport.h"
 #include "server/logging.h"
 #include "server/machine.h"
-#include "server/optim/isa.h"
 #include "server/rpc/server.h"
 #include "server/session/policy.h"
 
@@ -50,6 +50,12 @@ const char* AwaitStop(const sigset_t& stop_signals, pid_t parent) {
   return "the end of the parent process";
 }
 
+// Returns the exit status.
+int Fail(const absl::Status& cause) {
+  spdlog::error("{}", std::string(cause.message()));
+  return absl::IsInvalidArgument(cause) ? 2 : 1;
+}
+
 int Serve(const ServerOptions& options, pid_t parent) {
   // Blocked before any thread starts, so that only AwaitStop sees them.
   sigset_t stop_signals;
@@ -65,10 +71,7 @@ int Serve(const ServerOptions& options, pid_t parent) {
           static_cast<int>(std::clamp<size_t>(options.max_memory >> 28, 1, 4 * options.threads)));
 
   auto server = Server::Start(options);
-  if (!server.ok()) {
-    spdlog::error("{}", std::string(server.status().message()));
-    return absl::IsInvalidArgument(server.status()) ? 2 : 1;
-  }
+  if (!server.ok()) return Fail(server.status());
   spdlog::info("gradserve {} on {}: {} threads, {} kernels, up to {} of tensors", GRADSERVE_VERSION,
                (*server)->address(), options.threads, IsaName(BestIsa()),
                BytesText(options.max_memory));
@@ -93,6 +96,9 @@ void AddSecurityFlags(CLI::App& app, ServerOptions& options) {
   const std::vector<CLI::Option*> flags = {
       app.add_flag("--secure", options.secure, "Use TLS and a token on loopback too"),
       app.add_flag("--insecure", options.insecure, "Use neither, on any address"),
+      app.add_option(
+          "--credentials-dir", secrets.directory,
+          "Where the token and certificate are kept; shards share one (default: --data-dir)"),
       app.add_option("--token-file", secrets.token_file,
                      "The token, or set GRADSERVE_TOKEN (default: one is made)"),
       app.add_option("--read-only-token-file", secrets.read_only_token_file,
@@ -158,11 +164,15 @@ int Main(int argc, char** argv) {
       ->check(CLI::IsMember({"text", "json"}))
       ->capture_default_str();
   AddSecurityFlags(app, options);
+  bool make_credentials = false;
+  app.add_flag("--make-credentials", make_credentials, "Only fill --credentials-dir, and exit")
+      ->needs("--credentials-dir")
+      ->group("Security");
   app.footer(kExamples);
   TakeFlagsFromEnvironment(app);
   try {
     app.parse(argc, argv);
-    if (options.data_directory.empty() && !options.in_memory)
+    if (options.data_directory.empty() && !options.in_memory && !make_credentials)
       throw CLI::RequiredError("--data-dir");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
@@ -172,7 +182,9 @@ int Main(int argc, char** argv) {
   options.lease = FromSeconds(lease_seconds);
 
   StartLogging(log_level, log_format == "json");
-  return Serve(options, parent);
+  if (!make_credentials) return Serve(options, parent);
+  const absl::Status made = LoadSecrets(options.secrets, "").status();
+  return made.ok() ? 0 : Fail(made);
 }
 
 }  // namespace

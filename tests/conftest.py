@@ -56,3 +56,8 @@ def client(server):
     import gradserve  # The sanitizer runs have no Python package.
 
     return gradserve.connect(server.address)
+
+
+@pytest.fixture
+def shards(start_server):
+    return [start_server() for _ in range(3)]

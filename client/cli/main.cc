@@ -33,9 +33,10 @@ int Main(int argc, char** argv) {
 
   std::string server = kDefaultAddress;
   Arguments arguments;
-  const CLI::Option* given_server = app.add_option("--server", server, "HOST:PORT of the server")
+  const CLI::Option* given_server =
+      app.add_option("--server", server, "HOST:PORT of the server, or of each shard, with commas")
 
-                                        ->capture_default_str();
+          ->capture_default_str();
   app.add_flag("--json", arguments.json, "Print JSON");
   TakeFlagsFromEnvironment(app);
 

@@ -91,6 +91,8 @@ std::string SessionText(const v1::SessionInfo& info) {
   const std::string tags =
       info.tags().empty() ? "" : "tags: " + absl::StrJoin(info.tags(), " ") + "\n";
   if (!info.damage().empty()) return absl::StrCat(info.name(), " ", info.damage(), "\n", tags);
+  const std::string shards =
+      info.has_shard() ? absl::StrCat("shards: ", info.shard().count(), "\n") : "";
   const std::string dropped =
       info.dropped() == 0 ? "" : absl::StrCat("dropped gradients: ", info.dropped(), "\n");
   std::vector<Row> tensors = {{"TENSOR", "SHAPE", "GROUP", "STEPS"}};
@@ -105,8 +107,8 @@ std::string SessionText(const v1::SessionInfo& info) {
                       table.group().empty() ? "-" : table.group(),
                       absl::StrCat(table.held().rows()), absl::StrCat(table.held().candidates())});
   }
-  std::string text =
-      absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), tags, dropped);
+  std::string text = absl::StrCat(SessionTable({info}), "\n", SettingsText(info.settings()), shards,
+                                  tags, dropped);
   for (const std::vector<Row>* rows : {&tensors, &tables}) {
     if (rows->size() > 1) text += "\n" + Table(*rows);
   }

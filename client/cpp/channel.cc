@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/wire/random_id.h"
+#include "proto/wire/status.h"
 #include "proto/wire/text.h"
 #include "proto/wire/transport.h"
 
@@ -57,19 +58,45 @@ Channel::Channel(const Endpoint& endpoint)
   KeepFreedBuffers();
 }
 
-Channel::~Channel() {
-  queue.Shutdown();
-  for (Event event{}; queue.Next(&event.tag, &event.ok);) {
+Queue::~Queue() {
+  queue_.Shutdown();
+  for (Event event{}; queue_.Next(&event.tag, &event.ok);) {
   }
 }
 
-std::optional<Channel::Event> Channel::Next(const Interrupt& interrupt) {
+std::optional<Queue::Event> Queue::Next(Instant until) {
   Event event{};
-  while (poller.Next(queue, &event.tag, &event.ok, Clock::now() + kInterruptPeriod) !=
-         grpc::CompletionQueue::GOT_EVENT) {
-    if (interrupt()) return std::nullopt;
+  const auto status =
+      poller_.Next(queue_, &event.tag, &event.ok, std::min(until, Clock::now() + kInterruptPeriod));
+  return status == grpc::CompletionQueue::GOT_EVENT ? std::optional(event) : std::nullopt;
+}
+
+std::optional<Instant> Backoff::Next() {
+  const Instant now = Clock::now();
+  first_ = first_.value_or(now);
+  const Seconds left = timeout_ - (now - *first_);
+  if (left.count() <= 0) return std::nullopt;
+  // Jitter, so that workers do not all return at the same instant.
+  const Seconds pause = pause_ * (0.5 + static_cast<double>(RandomId() % 1000) / 2000);
+  pause_ = std::min(2 * pause_, Seconds{1});
+  return now + std::chrono::ceil<Clock::duration>(std::min(pause, left));
+}
+
+absl::Status SleepUntil(Instant end, const Interrupt& interrupt) {
+  while (Clock::now() < end) {
+    if (interrupt()) return InterruptedError();
+    std::this_thread::sleep_until(std::min(end, Clock::now() + kInterruptPeriod));
   }
-  return event;
+  return absl::OkStatus();
+}
+
+absl::Status Unreachable(const std::string& address, Seconds timeout, const absl::Status& cause) {
+  return absl::UnavailableError(
+      absl::StrCat("cannot reach a server at ", Quote(address),
+                   timeout.count() > 0 ? absl::StrCat(" after ", timeout.count(), " s") : "",
+                   "; check that gradserve-server is running there, and the address, the port "
+                   "and any firewall (",
+                   cause.message(), ")"));
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
@@ -78,28 +105,13 @@ absl::Status FromGrpc(const grpc::Status& status) {
 
 absl::Status Persist(const std::string& address, Seconds timeout, const Interrupt& interrupt,
                      const std::function<absl::Status()>& attempt) {
-  absl::Status status = attempt();
-  const Clock::time_point lost = Clock::now();
-  for (Seconds pause{0.01}; absl::IsUnavailable(status); pause = std::min(2 * pause, Seconds{1})) {
-    const Seconds waited = Clock::now() - lost;
-    if (waited >= timeout) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot reach a server at ", Quote(address),
-                       timeout.count() > 0 ? absl::StrCat(" after ", timeout.count(), " s") : "",
-                       "; check that gradserve-server is running there, and the address, the port "
-                       "and any firewall (",
-                       status.message(), ")"));
-    }
-    // Jitter, so that workers do not all return at the same instant.
-    const double share = 0.5 + static_cast<double>(RandomId() % 1000) / 2000;
-    const auto resume = Clock::now() + std::min(pause * share, timeout - waited);
-    while (Clock::now() < resume) {
-      if (interrupt()) return InterruptedError();
-      std::this_thread::sleep_for(std::min<Seconds>(resume - Clock::now(), kInterruptPeriod));
-    }
-    status = attempt();
+  for (Backoff backoff(timeout);;) {
+    absl::Status status = attempt();
+    if (!absl::IsUnavailable(status)) return status;
+    const std::optional<Instant> resume = backoff.Next();
+    if (!resume) return Unreachable(address, timeout, status);
+    GS_RETURN_IF_ERROR(SleepUntil(*resume, interrupt));
   }
-  return status;
 }
 
 }  // namespace gradserve

@@ -1,4 +1,5 @@
-// One connection, and the queue on which the calling thread waits for it. Not thread-safe.
+// A connection, the queue on which the calling thread waits for it, and when to try it again.
+// Not thread-safe.
 #pragma once
 
 #include <grpcpp/channel.h>
@@ -16,24 +17,52 @@
 
 namespace gradserve {
 
+using Instant = std::chrono::steady_clock::time_point;
+
 // Carries one RPC.
 struct Channel {
+  explicit Channel(const Endpoint& endpoint);
+
+  std::shared_ptr<grpc::Channel> channel;
+  grpc::ClientContext context;
+};
+
+// Declare it before the channels that use it.
+class Queue {
+ public:
   struct Event {
     void* tag;
     bool ok;
   };
 
-  explicit Channel(const Endpoint& endpoint);
-  ~Channel();
+  ~Queue();
 
-  // The next completed operation, or none if interrupted.
-  std::optional<Event> Next(const Interrupt& interrupt);
+  grpc::CompletionQueue* get() { return &queue_; }
+  // The next completed operation. None at `until`, or when it is time to ask about interrupts.
+  std::optional<Event> Next(Instant until = Instant::max());
 
-  std::shared_ptr<grpc::Channel> channel;
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  Poller poller;
+ private:
+  grpc::CompletionQueue queue_;
+  Poller poller_;
 };
+
+// Pauses that grow, until `timeout` after the first.
+class Backoff {
+ public:
+  explicit Backoff(Seconds timeout) : timeout_(timeout) {}
+
+  // When to try again. None if it is time to give up.
+  std::optional<Instant> Next();
+
+ private:
+  Seconds timeout_;
+  Seconds pause_{0.01};
+  std::optional<Instant> first_;
+};
+
+absl::Status SleepUntil(Instant end, const Interrupt& interrupt);
+
+absl::Status Unreachable(const std::string& address, Seconds timeout, const absl::Status& cause);
 
 absl::Status FromGrpc(const grpc::Status& status);
 

@@ -6,16 +6,9 @@
 #include "proto/wire/status.h"
 
 namespace gradserve {
-namespace {
-
-absl::Status MalformedReply() {
-  return absl::InternalError("the server's reply does not follow the protocol");
-}
-
-}  // namespace
 
 RequestWriter::RequestWriter(Request& request) : request_(request) {
-  for (const std::span<const float> values : request.data) total_ += values.size_bytes();
+  for (const Values& values : request.data) total_ += values.floats.size_bytes();
   for (const Generated& part : request.generated) total_ += part.bytes;
   request.header.set_total_bytes(total_);
   request.header.set_receipts(total_ > kInFlightBytes);
@@ -29,20 +22,23 @@ grpc::ByteBuffer RequestWriter::Next() {
   header.set_offset(sent_);
   header.set_more(!finished_);
   while (sent_ < end) {
-    while (rest_of_tensor_.empty() && next_tensor_ < request_.data.size())
-      rest_of_tensor_ = std::as_bytes(request_.data[next_tensor_++]);
-    if (rest_of_tensor_.empty()) {
+    if (next_values_ == request_.data.size()) {
       Generate(end - sent_);
       continue;
     }
-    const auto part = rest_of_tensor_.first(std::min(rest_of_tensor_.size(), end - sent_));
-    if (finished_ || part.size() < FrameWriter::kWorthSharing) {
+    const Values& whole = request_.data[next_values_];
+    const Values part = whole.Part(floats_taken_, std::min(whole.floats.size() - floats_taken_,
+                                                           (end - sent_) / sizeof(float)));
+    const size_t bytes = part.floats.size_bytes();
+    if (finished_ || part.encoding != v1::ENCODING_FLOAT32 || bytes < FrameWriter::kWorthSharing) {
       frame_.Copy(part);
     } else {
-      frame_.Share(grpc::Slice(part.data(), part.size(), grpc::Slice::STATIC_SLICE));
+      frame_.Share(grpc::Slice(part.floats.data(), bytes, grpc::Slice::STATIC_SLICE));
     }
-    sent_ += part.size();
-    rest_of_tensor_ = rest_of_tensor_.subspan(part.size());
+    sent_ += bytes;
+    if ((floats_taken_ += part.floats.size()) < whole.floats.size()) continue;
+    ++next_values_;
+    floats_taken_ = 0;
   }
   if (request_.progress) request_.progress(sent_, total_);
   return frame_.Finish(header);
@@ -61,36 +57,45 @@ void RequestWriter::Generate(size_t most) {
   generated_ = 0;
 }
 
-absl::Status ReplyReader::Take(grpc::ByteBuffer& message) {
-  v1::ExchangeResponse continuation;
-  const bool first = !started_;
-  v1::ExchangeResponse& header = first ? reply_ : continuation;
+absl::StatusOr<bool> ReplyReader::Parse(grpc::ByteBuffer& message) {
+  v1::ExchangeResponse& header = started_ ? continuation_ : reply_;
   if (!frame_.Parse(message, header)) return MalformedReply();
-  if (header.has_receipt()) {
-    receipt_ = header.receipt();
-    return absl::OkStatus();
-  }
-  started_ = true;
-  if (first && !header.has_error() && request_.place) {
+  if (header.has_receipt()) receipt_ = header.receipt();
+  started_ |= !header.has_receipt();
+  return !header.has_receipt();
+}
+
+absl::Status ReplyReader::Deliver() {
+  const v1::ExchangeResponse& header = placed_ ? continuation_ : reply_;
+  if (!std::exchange(placed_, true) && !header.has_error() && request_.place) {
     GS_ASSIGN_OR_RETURN(places_, request_.place(header));
   }
-  for (std::span<const std::byte> piece : frame_.data()) {
-    if (request_.consume) GS_RETURN_IF_ERROR(request_.consume(std::exchange(piece, {})));
-    while (!piece.empty()) {
-      if (!FindRoom()) return MalformedReply();
-      const size_t size = std::min(piece.size(), room_.size());
-      std::memcpy(room_.data(), piece.data(), size);
-      if (request_.observe) {
-        const size_t place = next_place_ - 1;
-        request_.observe(place, places_[place].size_bytes() - room_.size(), room_.first(size));
-      }
-      piece = piece.subspan(size);
-      room_ = room_.subspan(size);
-    }
-  }
+  if (!UnpackedBytes(header.packing(), frame_.data()).ok()) return MalformedReply();
+  absl::Status stored;
+  Unpack(header.packing(), frame_.data(), [&](std::span<const std::byte> piece) {
+    if (stored.ok()) stored = Store(piece);
+  });
+  GS_RETURN_IF_ERROR(stored);
   finished_ = !header.more();
   reply_.set_diverged(header.diverged());
   return finished_ && FindRoom() ? MalformedReply() : absl::OkStatus();
+}
+
+absl::Status ReplyReader::Store(std::span<const std::byte> piece) {
+  if (request_.consume)
+    return request_.consume(std::exchange(consumed_, consumed_ + piece.size()), piece);
+  while (!piece.empty()) {
+    if (!FindRoom()) return MalformedReply();
+    const size_t size = std::min(piece.size(), room_.size());
+    std::memcpy(room_.data(), piece.data(), size);
+    if (request_.observe) {
+      const size_t place = next_place_ - 1;
+      request_.observe(place, places_[place].size_bytes() - room_.size(), room_.first(size));
+    }
+    piece = piece.subspan(size);
+    room_ = room_.subspan(size);
+  }
+  return absl::OkStatus();
 }
 
 bool ReplyReader::FindRoom() {

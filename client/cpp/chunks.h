@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "client/cpp/link.h"
+#include "client/cpp/request.h"
 #include "proto/wire/frame.h"
 
 namespace gradserve {
@@ -31,8 +31,8 @@ class RequestWriter {
   FrameWriter frame_;
   size_t total_ = 0;
   size_t sent_ = 0;
-  size_t next_tensor_ = 0;
-  std::span<const std::byte> rest_of_tensor_;
+  size_t next_values_ = 0;
+  size_t floats_taken_ = 0;  // Of those.
   size_t next_generated_ = 0;
   size_t generated_ = 0;
   bool started_ = false;
@@ -46,20 +46,27 @@ class ReplyReader {
 
   bool finished() const { return finished_; }
   size_t receipt() const { return receipt_; }
-  absl::Status Take(grpc::ByteBuffer& message);
+
+  // False if the message is only a receipt. Otherwise call Deliver while it lives.
+  absl::StatusOr<bool> Parse(grpc::ByteBuffer& message);
+  absl::Status Deliver();
 
  private:
+  absl::Status Store(std::span<const std::byte> piece);
   // Moves on to the next place that has room. False if there is none.
   bool FindRoom();
 
   const Request& request_;
   v1::ExchangeResponse& reply_;
   FrameReader frame_;
-  std::vector<std::span<float>> places_;
+  v1::ExchangeResponse continuation_;
+  Places places_;
   size_t next_place_ = 0;
   std::span<std::byte> room_;
   size_t receipt_ = 0;
+  size_t consumed_ = 0;
   bool started_ = false;
+  bool placed_ = false;
   bool finished_ = false;
 };
 

@@ -2,22 +2,77 @@
 
 #include <map>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "client/cpp/reach.h"
+#include "client/cpp/shards/lineup.h"
 #include "proto/wire/options.h"
 #include "proto/wire/random_id.h"
+#include "proto/wire/shards.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
 namespace gradserve::client {
+namespace {
+
+absl::StatusOr<std::vector<Endpoint>> ReachAll(const std::string& list,
+                                               const ClientOptions& options, bool health_only,
+                                               const Interrupt& interrupt) {
+  std::vector<std::string> addresses = absl::StrSplit(list, ',', absl::SkipWhitespace());
+  if (addresses.empty()) addresses = {list};
+  if (addresses.size() > kMaxShards)
+    return absl::InvalidArgumentError(absl::StrCat("expected at most ", kMaxShards, " addresses"));
+  std::vector<Endpoint> endpoints;
+  for (std::string& address : addresses) {
+    absl::StripAsciiWhitespace(&address);
+    if (std::ranges::count(endpoints, address, &Endpoint::address) != 0)
+      return absl::InvalidArgumentError("the address " + Quote(address) + " is listed twice");
+    GS_ASSIGN_OR_RETURN(endpoints.emplace_back(), Reach(address, options, health_only, interrupt));
+  }
+  return endpoints;
+}
+
+absl::StatusOr<v1::ListResponse> ListOne(const Endpoint& endpoint, Seconds timeout, bool watch,
+                                         const Interrupt& interrupt) {
+  v1::ListResponse all;
+  v1::ListRequest request;
+  request.set_page_size(watch ? 50 : 1000);  // A session may have thousands of workers.
+  request.set_watch(watch);
+  do {
+    v1::ListResponse page;
+    GS_RETURN_IF_ERROR(Persist(endpoint.address, timeout, interrupt, [&] {
+      return CallUnary(endpoint, "/gradserve.v1.ParameterService/List", request, page,
+                       std::chrono::seconds(120), interrupt);
+    }));
+    all.mutable_sessions()->MergeFrom(page.sessions());
+    *all.mutable_server() = page.server();
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return all;
+}
+
+}  // namespace
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options,
                                        const Interrupt& interrupt) {
-  GS_ASSIGN_OR_RETURN(Endpoint endpoint, Reach(address, options, /*health_only=*/false, interrupt));
-  return Client(std::move(endpoint), options);
+  GS_ASSIGN_OR_RETURN(auto endpoints, ReachAll(address, options, /*health_only=*/false, interrupt));
+  return Client(std::move(endpoints), options);
 }
 
 absl::Status Client::CheckHealth(const std::string& address, const ClientOptions& options) {
-  return Reach(address, options, /*health_only=*/true, {}).status();
+  return ReachAll(address, options, /*health_only=*/true, {}).status();
+}
+
+std::vector<std::string> Client::addresses() const {
+  std::vector<std::string> addresses;
+  addresses.reserve(endpoints_.size());
+  for (const Endpoint& endpoint : endpoints_) addresses.push_back(endpoint.address);
+  return addresses;
+}
+
+absl::StatusOr<v1::ExchangeResponse> Client::Call(const std::string& name, Request& request,
+                                                  const Interrupt& interrupt) const {
+  return Router(endpoints_, options_, name).Call(request, interrupt);
 }
 
 absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
@@ -37,16 +92,16 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   const bool may_create =
       !GroupsOf(options.settings).empty() || !options.parameters.empty() || !options.tables.empty();
   open.mutable_tables()->Add(options.tables.begin(), options.tables.end());
-  std::vector<std::span<const float>> values;
+  std::vector<Values> values;
   GS_RETURN_IF_ERROR(Encode(name, options.parameters, *open.mutable_tensors(), values));
   GS_RETURN_IF_ERROR(Encode(name, options.load, *open.mutable_load(), values));
 
-  auto link = std::make_unique<Link>(endpoint_, options_);
+  auto router = std::make_unique<Router>(endpoints_, options_, name);
   // Most workers join, so ask before uploading a model.
   absl::StatusOr<v1::ExchangeResponse> reply = absl::NotFoundError("");
   if (options.if_exists != v1::IF_EXISTS_REPLACE || !may_create) {
     open.set_join_only(true);
-    reply = link->Call(request, interrupt);
+    reply = router->Call(request, interrupt);
   }
   if (absl::IsNotFound(reply.status()) && may_create) {
     open.set_join_only(false);
@@ -55,28 +110,19 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
       *open.add_records() = description;
       request.generated.push_back(data);
     }
-    reply = link->Call(request, interrupt);
+    reply = router->Call(request, interrupt);
   }
   GS_RETURN_IF_ERROR(reply.status());
-  return Session::FromOpen(std::move(link), *reply);
+  return Session::FromOpen(std::move(router), *reply, std::max(options.wire, v1::ENCODING_FLOAT32));
 }
 
 absl::StatusOr<v1::ListResponse> Client::ListAll(bool watch, const Interrupt& interrupt) const {
-  v1::ListResponse all;
-  v1::ListRequest request;
-  request.set_page_size(watch ? 50 : 1000);  // A session may have thousands of workers.
-  request.set_watch(watch);
-  do {
-    v1::ListResponse page;
-    GS_RETURN_IF_ERROR(Persist(address(), options_.reconnect_timeout, interrupt, [&] {
-      return CallUnary(endpoint_, "/gradserve.v1.ParameterService/List", request, page,
-                       std::chrono::seconds(120), interrupt);
-    }));
-    all.mutable_sessions()->MergeFrom(page.sessions());
-    *all.mutable_server() = page.server();
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
-  return all;
+  std::vector<v1::ListResponse> listings;
+  for (const Endpoint& endpoint : endpoints_) {
+    GS_ASSIGN_OR_RETURN(listings.emplace_back(),
+                        ListOne(endpoint, options_.reconnect_timeout, watch, interrupt));
+  }
+  return MergeListings(listings, addresses());
 }
 
 absl::StatusOr<std::vector<v1::SessionInfo>> Client::List(const Interrupt& interrupt) const {
@@ -92,7 +138,7 @@ absl::StatusOr<v1::SessionInfo> Client::Describe(const std::string& name,
                                                  const Interrupt& interrupt) const {
   Request request;
   request.header.mutable_describe()->set_session(name);
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Call(name, request, interrupt));
   return reply.describe().info();
 }
 
@@ -100,7 +146,7 @@ absl::StatusOr<v1::SessionInfo> Client::Apply(const std::string& name, const Edi
                                               const Interrupt& interrupt) const {
   Request request;
   GS_RETURN_IF_ERROR(Encode(name, edit, request));
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Call(name, request, interrupt));
   return reply.edit().info();
 }
 
@@ -109,7 +155,7 @@ absl::StatusOr<uint64_t> Client::Checkpoint(const std::string& name, const std::
   Request request;
   request.header.mutable_checkpoint()->set_session(name);
   request.header.mutable_checkpoint()->set_tag(tag);
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Call(name, request, interrupt));
   return reply.checkpoint().step();
 }
 
@@ -119,7 +165,7 @@ absl::Status Client::DeleteTag(const std::string& name, const std::string& tag,
   request.header.mutable_checkpoint()->set_session(name);
   request.header.mutable_checkpoint()->set_tag(tag);
   request.header.mutable_checkpoint()->set_delete_tag(true);
-  return Link(endpoint_, options_).Call(request, interrupt).status();
+  return Call(name, request, interrupt).status();
 }
 
 absl::StatusOr<v1::SessionInfo> Client::Restore(const std::string& name,
@@ -129,14 +175,14 @@ absl::StatusOr<v1::SessionInfo> Client::Restore(const std::string& name,
   request.header.mutable_restore()->set_session(name);
   request.header.mutable_restore()->set_tag(tag.value_or(""));
   request.header.mutable_restore()->set_salvage(!tag);
-  GS_ASSIGN_OR_RETURN(const auto reply, Link(endpoint_, options_).Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const auto reply, Call(name, request, interrupt));
   return reply.restore().info();
 }
 
 absl::Status Client::Remove(const std::string& name, const Interrupt& interrupt) const {
   Request request;
   request.header.mutable_remove()->set_session(name);
-  return Link(endpoint_, options_).Call(request, interrupt).status();
+  return Call(name, request, interrupt).status();
 }
 
 absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,

@@ -1,5 +1,5 @@
-// The way in to a gradserve server. A Client is a small value that threads may share; each session
-// that it opens has a connection of its own.
+// The way in to a gradserve server, or to several that share each session. A Client is a small
+// value that threads may share; each session that it opens has a connection of its own.
 //
 //   auto client = Client::Connect("127.0.0.1:7470");
 //   auto session = client->Open("demo", {.settings = settings, .parameters = {{"w", w}}});
@@ -32,11 +32,14 @@ struct OpenOptions {
   Progress progress;
   std::vector<v1::Table> tables;
   std::vector<Records> records;
+  // How this worker's steps travel. With int8 the parameters come back as bfloat16.
+  v1::Encoding wire = v1::ENCODING_FLOAT32;
 };
 
 class Client {
  public:
-  // Succeeds once the server at HOST:PORT says that it is serving.
+  // Succeeds once the server at HOST:PORT says that it is serving. Several addresses, with commas
+  // between them, shard each new session over those servers.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ClientOptions& options = {},
                                         const Interrupt& interrupt = {});
@@ -68,15 +71,17 @@ class Client {
                                           const Interrupt& interrupt = {}) const;
   absl::Status Remove(const std::string& name, const Interrupt& interrupt = {}) const;
 
-  const std::string& address() const { return endpoint_.address; }
+  std::vector<std::string> addresses() const;
 
  private:
-  Client(Endpoint endpoint, ClientOptions options)
-      : endpoint_(std::move(endpoint)), options_(std::move(options)) {}
+  Client(std::vector<Endpoint> endpoints, ClientOptions options)
+      : endpoints_(std::move(endpoints)), options_(std::move(options)) {}
 
   absl::StatusOr<v1::ListResponse> ListAll(bool watch, const Interrupt& interrupt) const;
+  absl::StatusOr<v1::ExchangeResponse> Call(const std::string& name, Request& request,
+                                            const Interrupt& interrupt) const;
 
-  Endpoint endpoint_;
+  std::vector<Endpoint> endpoints_;
   ClientOptions options_;
 };
 

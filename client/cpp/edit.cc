@@ -18,7 +18,7 @@ absl::Status Encode(const std::string& session, const Edit& edit, Request& reque
   header.set_only_new_rows(edit.only_new_rows);
   for (const Rows& rows : edit.load_rows) {
     GS_RETURN_IF_ERROR(Encode(rows, *header.add_load_rows()));
-    request.data.push_back(rows.values);
+    request.data.push_back({rows.values});
   }
   for (const auto& [description, data] : edit.records) {
     *header.add_records() = description;

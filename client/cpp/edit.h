@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cpp/link.h"
+#include "client/cpp/request.h"
 #include "client/cpp/tensor.h"
 
 namespace gradserve::client {

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <deque>
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
@@ -28,11 +27,12 @@ class ExportWriter {
   absl::Status Begin(v1::PullResponse session) {
     parts_.clear();
     pending_.clear();
-    done_ = total_ = written_ = 0;
+    ends_.clear();
+    done_ = total_ = 0;
     GS_RETURN_IF_ERROR(ListParts(session.snapshot()));
     std::vector<StoredTensor> stored;
     for (const RecordColumns& part : parts_) {
-      total_ += part.count * part.record_bytes;
+      ends_.push_back(total_ += part.bytes());
       for (const auto& column : part.columns) stored.push_back(column.tensor);
     }
     GS_ASSIGN_OR_RETURN(
@@ -42,28 +42,25 @@ class ExportWriter {
     for (RecordColumns& part : parts_) {
       for (auto& column : part.columns) column.tensor = *placed++;
     }
-    std::erase_if(parts_, [](const RecordColumns& part) { return part.count == 0; });
+
     if (ftruncate(*file_, 0) != 0) return FileError("truncate", file_.path());
     return file_.Write(0, std::array{std::as_bytes(std::span(header))});
   }
 
-  absl::Status Take(std::span<const std::byte> data) {
+  absl::Status Take(size_t offset, std::span<const std::byte> data) {
+    if (offset + data.size() > total_) return absl::InternalError("the server sent too much");
+    if (offset != pending_start_ + pending_.size() || pending_.size() >= 1 << 20)
+      GS_RETURN_IF_ERROR(Flush());
+    if (pending_.empty()) pending_start_ = offset;
+    pending_.insert(pending_.end(), data.begin(), data.end());
     done_ += data.size();
-    while (!data.empty()) {
-      if (parts_.empty()) return absl::InternalError("the server sent too much");
-      const RecordColumns& part = parts_.front();
-      const size_t batch =
-          std::min(part.count - written_, (1 << 20) / part.record_bytes) * part.record_bytes;
-      const auto piece = data.first(std::min(data.size(), batch - pending_.size()));
-      pending_.insert(pending_.end(), piece.begin(), piece.end());
-      data = data.subspan(piece.size());
-      if (pending_.size() == batch) GS_RETURN_IF_ERROR(WritePending());
-    }
     if (options_.progress) options_.progress(done_, total_);
     return absl::OkStatus();
   }
 
-  bool whole() const { return done_ == total_; }
+  absl::Status Finish() {
+    return done_ == total_ ? Flush() : absl::InternalError("the server sent too little");
+  }
 
  private:
   absl::Status ListParts(const v1::Snapshot& snapshot) {
@@ -93,31 +90,45 @@ class ExportWriter {
     return Json(session, /*pretty=*/false);
   }
 
-  absl::Status WritePending() {
-    const RecordColumns& part = parts_.front();
-    const size_t count = pending_.size() / part.record_bytes;
-    for (const auto& [tensor, offset, bytes] : part.columns) {
-      std::span<const std::byte> values = pending_;
-      if (bytes != part.record_bytes) {
-        column_.resize(count * bytes);
-        for (size_t i = 0; i < count; ++i) {
-          std::memcpy(&column_[i * bytes], &pending_[i * part.record_bytes + offset], bytes);
-        }
-        values = column_;
-      }
-      GS_RETURN_IF_ERROR(file_.Write(tensor.start + written_ * bytes, std::array{values}));
+  absl::Status Flush() {
+    std::span<const std::byte> rest = pending_;
+    for (size_t offset = pending_start_; !rest.empty();) {
+      const size_t index = std::ranges::upper_bound(ends_, offset) - ends_.begin();
+      const auto piece = rest.first(std::min(rest.size(), ends_[index] - offset));
+      GS_RETURN_IF_ERROR(
+          Write(parts_[index], offset - (ends_[index] - parts_[index].bytes()), piece));
+      offset += piece.size();
+      rest = rest.subspan(piece.size());
     }
     pending_.clear();
-    if ((written_ += count) < part.count) return absl::OkStatus();
-    parts_.pop_front();
-    written_ = 0;
+    return absl::OkStatus();
+  }
+
+  absl::Status Write(const RecordColumns& part, size_t offset, std::span<const std::byte> records) {
+    for (const RecordColumns::Column& column : part.columns) {
+      std::span<const std::byte> values = records;
+      size_t start = offset;
+      if (column.bytes != part.record_bytes) {
+        column_.resize(records.size());
+        size_t filled = 0;
+        part.ForEachField(
+            column, offset, records.size(), [&](size_t at, size_t column_at, size_t size) {
+              start = column_at - filled;
+              std::memcpy(&column_[std::exchange(filled, filled + size)], &records[at], size);
+            });
+        values = std::span(column_).first(filled);
+      }
+      if (!values.empty())
+        GS_RETURN_IF_ERROR(file_.Write(column.tensor.start + start, std::array{values}));
+    }
     return absl::OkStatus();
   }
 
   const Descriptor& file_;
   const ExportOptions& options_;
-  std::deque<RecordColumns> parts_;
-  size_t written_ = 0;  // Records of the first part.
+  std::vector<RecordColumns> parts_;
+  std::vector<size_t> ends_;  // Of the parts, in the reply's data.
+  size_t pending_start_ = 0;
   std::vector<std::byte> pending_;
   std::vector<std::byte> column_;
   size_t done_ = 0;
@@ -135,7 +146,7 @@ absl::Status Export(Session& session, const std::string& path, const ExportOptio
   ExportWriter writer(file, options);
   GS_RETURN_IF_ERROR(session.PullTo(options.state, std::bind_front(&ExportWriter::Begin, &writer),
                                     std::bind_front(&ExportWriter::Take, &writer), interrupt));
-  if (!writer.whole()) return absl::InternalError("the server sent too little");
+  GS_RETURN_IF_ERROR(writer.Finish());
   if (fsync(*file) != 0) return FileError("sync", scratch);
   if (rename(scratch.c_str(), path.c_str()) != 0) return FileError("replace", path);
   return SyncDirectory(std::filesystem::absolute(path).parent_path());

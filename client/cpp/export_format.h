@@ -23,6 +23,19 @@ struct RecordColumns {
     size_t bytes;
   };
 
+  // Calls `visit(at, column_at, size)` for each stretch of `column` among `size` bytes of the
+  // records from `offset` on. `at` counts from `offset`, and `column_at` from the start of the
+  // column.
+  void ForEachField(const Column& column, size_t offset, size_t size, const auto& visit) const {
+    for (size_t record = offset / record_bytes; record * record_bytes < offset + size; ++record) {
+      const size_t field = record * record_bytes + column.offset;
+      const size_t start = std::max(field, offset);
+      const size_t end = std::min(field + column.bytes, offset + size);
+      if (start < end) visit(start - offset, record * column.bytes + (start - field), end - start);
+    }
+  }
+  size_t bytes() const { return count * record_bytes; }
+
   size_t count = 0;
   size_t record_bytes = 0;
   std::vector<Column> columns;

@@ -5,15 +5,15 @@
 #include <mutex>
 #include <thread>
 
-#include "client/cpp/link.h"
+#include "client/cpp/router.h"
 
 namespace gradserve {
 
 class Heartbeat {
  public:
-  // `link` must outlive it.
-  Heartbeat(Link& link, v1::HeartbeatRequest beat, Seconds lease)
-      : thread_([&link, beat = std::move(beat), lease](const std::stop_token& stop) {
+  // `router` must outlive it.
+  Heartbeat(Router& router, v1::HeartbeatRequest beat, Seconds lease)
+      : thread_([&router, beat = std::move(beat), lease](const std::stop_token& stop) {
           Request request;
           *request.header.mutable_heartbeat() = beat;
           const Interrupt stopping{[&] { return stop.stop_requested(); }};
@@ -21,7 +21,7 @@ class Heartbeat {
           std::unique_lock lock(mutex);
           std::condition_variable_any pause;
           while (!pause.wait_for(lock, stop, lease / 6, stopping.requested)) {
-            link.CallIfIdle(request, stopping);
+            router.CallIfIdle(request, stopping);
           }
         }) {}
 

@@ -1,6 +1,7 @@
 #include "client/cpp/layout.h"
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/options.h"
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
@@ -18,13 +19,35 @@ absl::Status Layout::Learn(const google::protobuf::RepeatedPtrField<v1::Tensor>&
   return absl::OkStatus();
 }
 
-void Layout::Learn(const google::protobuf::RepeatedPtrField<v1::Table>& tables) {
-  for (const v1::Table& table : tables) table_dims_[table.name()] = table.dim();
+absl::Status Layout::Learn(const v1::SessionInfo& info) {
+  GS_RETURN_IF_ERROR(Learn(info.tensors()));
+  const auto trains = [groups = GroupsOf(info.settings())](const std::string& group) {
+    const auto found = groups.find(group);
+    return found != groups.end() && !found->second.has_assign();
+  };
+  for (const v1::Tensor& tensor : info.tensors()) {
+    if (tensor.id() >= entries_.size()) return MalformedReply();
+    entries_[tensor.id()].group = tensor.group();
+    entries_[tensor.id()].trained = trains(tensor.group());
+  }
+  for (const v1::Table& table : info.tables())
+    tables_[table.name()] = {table.dim(), trains(table.group())};
+  return absl::OkStatus();
+}
+
+const Layout::TableEntry* Layout::FindTable(const std::string& name) const {
+  const auto found = tables_.find(name);
+  return found != tables_.end() ? &found->second : nullptr;
+}
+
+std::optional<bool> Layout::IsTrained(const std::string& name) const {
+  if (const TableEntry* table = FindTable(name)) return table->trained;
+  const std::optional<uint32_t> id = Find(name, 0);
+  return id ? entries_[*id].trained : std::nullopt;
 }
 
 std::optional<Shape> Layout::RowShape(const std::string& name) const {
-  if (const auto table = table_dims_.find(name); table != table_dims_.end())
-    return Shape{table->second};
+  if (const TableEntry* table = FindTable(name)) return Shape{table->dim};
   const std::optional<uint32_t> id = Find(name, 0);
   if (!id || entries_[*id].shape.empty()) return std::nullopt;
   return Shape(entries_[*id].shape.begin() + 1, entries_[*id].shape.end());
@@ -38,7 +61,7 @@ std::optional<uint32_t> Layout::Find(const std::string& name, uint32_t likely) c
 
 absl::Status Encode(const std::string& session, std::span<const Input> inputs,
                     google::protobuf::RepeatedPtrField<v1::Tensor>& tensors,
-                    std::vector<std::span<const float>>& data) {
+                    std::vector<Values>& data) {
   for (const Input& input : inputs) {
     const absl::StatusOr<size_t> count = ElementCount(input.shape);
     if (!count.ok()) {
@@ -54,7 +77,7 @@ absl::Status Encode(const std::string& session, std::span<const Input> inputs,
     for (const std::string& alias : input.aliases) tensor.add_aliases(alias);
     if (input.steps) tensor.set_steps(*input.steps);
     tensor.set_zeros(input.data == nullptr && *count != 0);
-    if (!tensor.zeros()) data.emplace_back(input.data, *count);
+    if (!tensor.zeros()) data.push_back({{input.data, *count}});
   }
   return absl::OkStatus();
 }

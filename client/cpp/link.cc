@@ -1,160 +1,160 @@
 #include "client/cpp/link.h"
 
-#include <grpcpp/generic/generic_stub.h>
-
 #include <thread>
 
-#include "client/cpp/channel.h"
-#include "client/cpp/chunks.h"
+#include "absl/container/inlined_vector.h"
+#include "client/cpp/stream.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
 namespace gradserve {
 
-// One RPC. After any failure it can only be destroyed.
-class Link::Stream {
- public:
-  explicit Stream(const Endpoint& endpoint)
-      : channel_(endpoint),
-        rpc_(grpc::GenericStub(channel_.channel)
-                 .PrepareCall(&channel_.context, "/gradserve.v1.ParameterService/Exchange",
-                              &channel_.queue)) {
-    rpc_->StartCall(&writing_);
-  }
-
-  // Waits until gRPC has let go of all that it was given.
-  ~Stream() {
-    channel_.context.TryCancel();
-    Quiesce({}).IgnoreError();
-  }
-
-  absl::Status Exchange(Request& request, v1::ExchangeResponse& reply, const Interrupt& interrupt) {
-    RequestWriter writer(request);
-    ReplyReader reader(request, reply);
-    while (writing_ || !writer.finished() || !reader.finished()) {
-      if (reader.finished()) writer.CutShort();
-      if (!writing_ && !writer.finished() && !writer.MustWait(reader.receipt())) {
-        writing_ = true;
-        rpc_->Write(writer.Next(), &writing_);
-      }
-      if (!reading_ && !reader.finished()) {
-        reading_ = true;
-        rpc_->Read(&message_, &reading_);
-      }
-      const std::optional<Channel::Event> event = Await(interrupt);
-      if (!event) return InterruptedError();
-      if (!event->ok) return WhyBroken(interrupt);
-      if (event->tag == &reading_) {
-        GS_RETURN_IF_ERROR(reader.Take(message_));
-        message_.Clear();
-        if (!reader.finished() && interrupt()) return InterruptedError();
-      } else if (!writer.finished() && interrupt()) {
-        return InterruptedError();
+struct Link::Streams {
+  explicit Streams(size_t count) : open(count) {}
+  ~Streams() {
+    for (const auto& stream : open) {
+      if (stream) stream->Abort(InterruptedError());
+    }
+    for (const auto& stream : open) {
+      while (stream && stream->phase() != ClientStream::Phase::kEnded) {
+        if (const auto event = queue.Next()) ClientStream::Dispatch(*event);
       }
     }
-    return absl::OkStatus();
+  }
+
+  Queue queue;
+  std::vector<std::unique_ptr<ClientStream>> open;
+};
+
+// The legs of one call, on their way.
+class Link::Flight {
+ public:
+  Flight(Link& link, std::span<Leg> legs, Effort effort)
+      : link_(link),
+        effort_(effort),
+        timeout_(effort == Effort::kPersist ? link.options_.reconnect_timeout : Seconds(0)) {
+    for (Leg& leg : legs) tries_.push_back({&leg, Backoff(timeout_)});
+  }
+
+  absl::Status Run(const Interrupt& interrupt, absl::FunctionRef<void()> headed) {
+    while (true) {
+      GS_RETURN_IF_ERROR(Drive(interrupt, /*may_send=*/true));
+      headed();
+      for (const Try& each : tries_) {
+        if (each.sent) StreamOf(each)->Release();
+      }
+      GS_RETURN_IF_ERROR(Drive(interrupt, /*may_send=*/false));
+      if (std::ranges::none_of(tries_, [](const Try& each) { return each.due.has_value(); }))
+        return absl::OkStatus();
+      for (Try& each : tries_) each.due = each.due.value_or(Instant());
+    }
   }
 
  private:
-  // Each tag points at the flag that says that its operation is pending.
-  std::optional<Channel::Event> Await(const Interrupt& interrupt) {
-    const std::optional<Channel::Event> event = channel_.Next(interrupt);
-    if (event) *static_cast<bool*>(event->tag) = false;
-    return event;
+  using Phase = ClientStream::Phase;
+
+  struct Try {
+    Leg* leg;
+    Backoff backoff;
+    std::optional<Instant> due = Instant();  // When to send it, if it is still to be sent.
+    bool sent = false;                       // Its stream is working on it.
+  };
+
+  std::unique_ptr<ClientStream>& StreamOf(const Try& each) {
+    return link_.streams_->open[each.leg->server];
   }
 
-  absl::Status Quiesce(const Interrupt& interrupt) {
-    while (writing_ || reading_ || finishing_) {
-      if (!Await(interrupt)) return InterruptedError();
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status WhyBroken(const Interrupt& interrupt) {
-    GS_RETURN_IF_ERROR(Quiesce(interrupt));
-    finishing_ = true;
-    rpc_->Finish(&status_, &finishing_);
-    GS_RETURN_IF_ERROR(Quiesce(interrupt));
-    // Without our trailer, it was gRPC that ran short of buffers.
-    if (status_.error_code() == grpc::RESOURCE_EXHAUSTED &&
-        !channel_.context.GetServerTrailingMetadata().contains(kReasonTrailer)) {
-      return absl::UnavailableError("the server's buffers are full");
-    }
-    switch (status_.error_code()) {
-      // However the stream was lost, the request is safe to send again.
-      case grpc::OK:
-      case grpc::CANCELLED:
-      case grpc::UNKNOWN:
-      case grpc::INTERNAL:
-        return absl::UnavailableError("the stream was cut: " + status_.error_message());
-      default:
-        return FromGrpc(status_);
+  // Until each leg is held or over, or waits to be sent when it may not be.
+  absl::Status Drive(const Interrupt& interrupt, bool may_send) {
+    while (true) {
+      bool busy = false;
+      Instant wake = Instant::max();
+      for (Try& each : tries_) {
+        if (each.sent) Look(each);
+        if (may_send && each.due && *each.due <= Instant::clock::now()) Send(each);
+        if (may_send && each.due) wake = std::min(wake, *each.due);
+        busy |= each.sent ? StreamOf(each)->phase() != Phase::kHeld : may_send && each.due;
+      }
+      if (!busy) return absl::OkStatus();
+      const std::optional<Queue::Event> event = link_.streams_->queue.Next(wake);
+      if ((!event || ClientStream::Dispatch(*event)) && interrupt()) return InterruptedError();
     }
   }
 
-  Channel channel_;
-  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> rpc_;
-  grpc::ByteBuffer message_;
-  grpc::Status status_;
-  bool writing_ = true;  // At first, the start of the call.
-  bool reading_ = false;
-  bool finishing_ = false;
+  void Send(Try& each) {
+    each.due.reset();
+    std::unique_ptr<ClientStream>& stream = StreamOf(each);
+    if (!stream && effort_ == Effort::kIfConnected) {
+      each.leg->status = absl::UnavailableError("not connected");
+      return;
+    }
+    if (!stream)
+      stream =
+          std::make_unique<ClientStream>(link_.endpoints_[each.leg->server], link_.streams_->queue);
+    each.leg->status = absl::OkStatus();
+    each.sent = true;
+    stream->Begin(*each.leg->request, each.leg->reply);
+  }
+
+  void Look(Try& each) {
+    std::unique_ptr<ClientStream>& stream = StreamOf(each);
+    Leg& leg = *each.leg;
+    // A refusal has no data, and may only say that the server is busy.
+    if (leg.reply.has_error()) stream->Release();
+    if (stream->phase() == Phase::kEnded) {
+      leg.status = std::exchange(stream, nullptr)->failure();
+    } else if (stream->phase() != Phase::kIdle) {
+      return;
+    } else if (leg.reply.has_error()) {
+      leg.status = FromError(leg.reply.error());
+    }
+    each.sent = false;
+    if (!absl::IsUnavailable(leg.status)) return;
+    each.due = each.backoff.Next();
+    if (!each.due) leg.status = Unreachable(link_.address(leg.server), timeout_, leg.status);
+  }
+
+  Link& link_;
+  const Effort effort_;
+  const Seconds timeout_;
+  absl::InlinedVector<Try, 4> tries_;
 };
 
-Link::Link(Endpoint endpoint, ClientOptions options)
-    : endpoint_(std::move(endpoint)), options_(std::move(options)) {}
+Link::Link(std::vector<Endpoint> endpoints, ClientOptions options)
+    : endpoints_(std::move(endpoints)), options_(std::move(options)) {}
 
 Link::~Link() = default;
 
-absl::StatusOr<v1::ExchangeResponse> Link::Call(Request& request, const Interrupt& interrupt) {
-  if (const size_t size = request.header.ByteSizeLong();
-      size > kMaxMessageBytes - 2 * kChunkBytes) {
-    return absl::ResourceExhaustedError("the call's keys and names take " + BytesText(size) +
-                                        "; expected at most 63 MiB, or about 8 million keys");
+absl::Status Link::Call(std::span<Leg> legs, Effort effort, const Interrupt& interrupt,
+                        absl::FunctionRef<void()> headed) {
+  bool lends_memory = false;
+  for (const Leg& leg : legs) {
+    lends_memory |= !leg.request->data.empty();
+    if (const size_t size = leg.request->header.ByteSizeLong();
+        size > kMaxMessageBytes - 2 * kChunkBytes) {
+      return absl::ResourceExhaustedError("the call's keys and names take " + BytesText(size) +
+                                          "; expected at most 63 MiB, or about 8 million keys");
+    }
   }
-  GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(turn_, interrupt));
-  v1::ExchangeResponse reply;
-  GS_RETURN_IF_ERROR(Persist(endpoint_.address, options_.reconnect_timeout, interrupt,
-                             [&] { return Attempt(request, reply, interrupt); }));
-  if (reply.has_error()) return FromError(reply.error());
-  return reply;
-}
-
-absl::Status Link::CallIfConnected(Request& request, const Interrupt& interrupt) {
-  GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(turn_, interrupt));
-  v1::ExchangeResponse reply;
-  return stream_ ? Attempt(request, reply, interrupt) : absl::OkStatus();
-}
-
-void Link::CallIfIdle(Request& request, const Interrupt& interrupt) {
-  const std::unique_lock turn(turn_, std::try_to_lock);
-  v1::ExchangeResponse reply;
-  if (turn) Attempt(request, reply, interrupt).IgnoreError();
-}
-
-absl::StatusOr<std::unique_lock<std::timed_mutex>> TakeTurn(std::timed_mutex& mutex,
-                                                            const Interrupt& interrupt) {
-  std::unique_lock turn(mutex, std::try_to_lock);
-  while (!turn && !turn.try_lock_for(std::chrono::milliseconds(50))) {
-    if (interrupt()) return InterruptedError();
-  }
-  return turn;
-}
-
-absl::Status Link::Attempt(Request& request, v1::ExchangeResponse& reply,
-                           const Interrupt& interrupt) {
-  if (!stream_) stream_ = std::make_unique<Stream>(endpoint_);
-  absl::Status status = stream_->Exchange(request, reply, interrupt);
-  if (absl::IsCancelled(status) && (interrupt.inputs_owner || request.data.empty())) {
+  if (!streams_) streams_ = std::make_unique<Streams>(size());
+  absl::Status status = Flight(*this, legs, effort).Run(interrupt, headed);
+  if (status.ok()) return status;
+  if (interrupt.inputs_owner || !lends_memory) {
     // gRPC cannot cancel a write that is stuck in a full socket.
-    std::thread([stream = std::move(stream_), owner = interrupt.inputs_owner]() mutable {
-      stream.reset();
+    std::thread([streams = std::move(streams_), owner = interrupt.inputs_owner]() mutable {
+      streams.reset();
     }).detach();
   }
-  if (!status.ok()) stream_.reset();
-  // The server is too busy to take the request now.
-  return status.ok() && reply.error().code() == grpc::UNAVAILABLE ? FromError(reply.error())
-                                                                  : status;
+  streams_.reset();
+  return status;
+}
+
+absl::StatusOr<v1::ExchangeResponse> Link::CallOne(size_t server, Request& request, Effort effort,
+                                                   const Interrupt& interrupt) {
+  Leg leg{server, &request};
+  GS_RETURN_IF_ERROR(Call({&leg, 1}, effort, interrupt));
+  GS_RETURN_IF_ERROR(leg.status);
+  return std::move(leg.reply);
 }
 
 }  // namespace gradserve

@@ -1,71 +1,53 @@
-// The client's end of an Exchange stream: chunks out, chunks in, and a new stream when one breaks.
-// All work happens on the calling thread. Calls from several threads take turns.
+// A stream to each of some servers, and a new one when it breaks. It drives them all at once, on
+// the calling thread. Not thread-safe.
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/functional/function_ref.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/options.h"
-#include "gradserve/v1/calls.pb.h"
+#include "client/cpp/request.h"
 
 namespace gradserve {
 
-// Sees each piece of a destination as it is filled, in order, while it is still in cache.
-using Observer = std::function<void(size_t index, size_t offset, std::span<const std::byte> piece)>;
-
-using Progress = std::function<void(size_t bytes_done, size_t bytes_in_all)>;
-using Consumer = std::function<absl::Status(std::span<const std::byte>)>;
-
-// Data that is made as it is sent, and again after a resend.
-struct Generated {
-  size_t bytes = 0;
-  std::function<void(size_t offset, std::span<std::byte> into)> fill;
-};
-
-struct Request {
-  v1::ExchangeRequest header;
-  std::vector<std::span<const float>> data;
-  std::vector<Generated> generated;  // Follows `data`.
-  // Given the first message of a reply, says where its data goes. Called again after a resend.
-  std::function<absl::StatusOr<std::vector<std::span<float>>>(const v1::ExchangeResponse&)> place;
-  Observer observe;
-  // If set, takes the reply's data as it arrives, and `place` returns no places.
-  Consumer consume;
-  Progress progress;  // Of the sending.
+// One server's part in a call.
+struct Leg {
+  size_t server;
+  Request* request;
+  v1::ExchangeResponse reply;  // Without its data.
+  absl::Status status;         // A refusal too.
 };
 
 class Link {
  public:
-  Link(Endpoint endpoint, ClientOptions options);
+  Link(std::vector<Endpoint> endpoints, ClientOptions options);
   ~Link();
 
-  // Returns the reply without its data. A refusal becomes the status.
-  absl::StatusOr<v1::ExchangeResponse> Call(Request& request, const Interrupt& interrupt);
-  // As Call, but never reconnects.
-  absl::Status CallIfConnected(Request& request, const Interrupt& interrupt);
+  size_t size() const { return endpoints_.size(); }
+  const std::string& address(size_t server) const { return endpoints_[server].address; }
 
-  // Tries once, unless another call is in progress. The outcome does not matter.
-  void CallIfIdle(Request& request, const Interrupt& interrupt);
+  // Sets each leg's outcome. It fails itself only if it is interrupted or too large.
+  //
+  // No reply's data is delivered until every leg has a header or has failed, and `headed` has been
+  // called. If a server is lost after that, every leg is sent again, and `headed` is called again.
+  absl::Status Call(
+      std::span<Leg> legs, Effort effort, const Interrupt& interrupt,
+      absl::FunctionRef<void()> headed = [] {});
+
+  absl::StatusOr<v1::ExchangeResponse> CallOne(size_t server, Request& request, Effort effort,
+                                               const Interrupt& interrupt);
 
  private:
-  class Stream;
+  struct Streams;
+  class Flight;
 
-  absl::Status Attempt(Request& request, v1::ExchangeResponse& reply, const Interrupt& interrupt);
-
-  const Endpoint endpoint_;
+  const std::vector<Endpoint> endpoints_;
   const ClientOptions options_;
-  std::timed_mutex turn_;
-  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Streams> streams_;
 };
-
-// Locks `mutex`, unless interrupted first.
-absl::StatusOr<std::unique_lock<std::timed_mutex>> TakeTurn(std::timed_mutex& mutex,
-                                                            const Interrupt& interrupt);
 
 }  // namespace gradserve

@@ -98,16 +98,19 @@ absl::Status CallUnary(const Endpoint& endpoint, const std::string& method, cons
                        Message& response, std::chrono::seconds timeout,
                        const Interrupt& interrupt) {
   grpc::Status status;
+  Queue queue;
   Channel channel(endpoint);
   channel.context.set_deadline(std::chrono::system_clock::now() + timeout);
   const auto call = grpc::TemplatedGenericStub<Message, Message>(channel.channel)
-                        .PrepareUnaryCall(&channel.context, method, request, &channel.queue);
+                        .PrepareUnaryCall(&channel.context, method, request, queue.get());
   call->StartCall();
   call->Finish(&response, &status, &status);
-  if (channel.Next(interrupt)) return FromGrpc(status);
-  channel.context.TryCancel();
-  channel.Next({});
-  return InterruptedError();
+  bool interrupted = false;
+  while (!queue.Next()) {
+    interrupted = interrupted || interrupt();
+    if (interrupted) channel.context.TryCancel();
+  }
+  return interrupted ? InterruptedError() : FromGrpc(status);
 }
 
 absl::StatusOr<Endpoint> Reach(const std::string& address, const ClientOptions& options,

@@ -17,16 +17,13 @@ absl::Status Lacks(const std::string& name) {
 // Writes the bytes of the records from `offset` on. A field that has no column is zero.
 void Interleave(const SafetensorsFile& file, const RecordColumns& part, size_t offset,
                 std::span<std::byte> into) {
-  const size_t first = offset / part.record_bytes;
-  const size_t count = (offset + into.size() + part.record_bytes - 1) / part.record_bytes - first;
-  std::vector<std::byte> records(count * part.record_bytes);
-  for (const auto& [tensor, start, bytes] : part.columns) {
-    const std::byte* column = file.Bytes(tensor) + first * bytes;
-    for (size_t i = 0; i < count; ++i) {
-      std::memcpy(&records[i * part.record_bytes + start], column + i * bytes, bytes);
-    }
+  std::ranges::fill(into, std::byte{0});
+  for (const RecordColumns::Column& column : part.columns) {
+    const std::byte* stored = file.Bytes(column.tensor);
+    part.ForEachField(column, offset, into.size(), [&](size_t at, size_t column_at, size_t size) {
+      std::memcpy(&into[at], stored + column_at, size);
+    });
   }
-  std::copy_n(records.data() + offset % part.record_bytes, into.size(), into.data());
 }
 
 }  // namespace
@@ -97,7 +94,7 @@ absl::StatusOr<Records> SavedSession::Take(const v1::Table& table, bool state) {
   }
   const auto fill = [this, parts](size_t offset, std::span<std::byte> into) {
     for (const RecordColumns& part : parts) {
-      const size_t size = part.count * part.record_bytes;
+      const size_t size = part.bytes();
       const auto piece = into.first(std::min(into.size(), size - std::min(size, offset)));
       if (!piece.empty()) Interleave(file_, part, offset, piece);
       into = into.subspan(piece.size());

@@ -1,53 +1,22 @@
 #include "client/cpp/session.h"
 
 #include <chrono>
-#include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/places.h"
+#include "client/cpp/shards/check.h"
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
 namespace gradserve::client {
-namespace {
 
-using Places = std::vector<std::span<float>>;
-
-const v1::Snapshot& SnapshotOf(const v1::ExchangeResponse& reply) {
-  return reply.has_step() ? reply.step().snapshot() : reply.pull().snapshot();
-}
-
-absl::Status UnexpectedTensor() {
-  return absl::InternalError("the server sent a tensor that was not asked for");
-}
-
-// Views of the snapshot's tensors with no memory yet, and their sizes.
-absl::Status ListViews(const v1::Snapshot& snapshot, const Layout& layout,
-                       std::vector<Input>& views, std::vector<size_t>& counts) {
-  views.reserve(snapshot.tensor_ids_size() + snapshot.tensors_size());
-  for (const uint32_t id : snapshot.tensor_ids()) {
-    if (id >= layout.entries().size()) return UnexpectedTensor();
-    const Layout::Entry& entry = layout.entries()[id];
-    views.emplace_back(entry.name, entry.shape, nullptr).group = entry.group;
-    counts.push_back(entry.count);
-  }
-  for (const v1::Tensor& tensor : snapshot.tensors()) {
-    Input& view = views.emplace_back(tensor.name(),
-                                     Shape(tensor.shape().begin(), tensor.shape().end()), nullptr);
-    view.group = tensor.group();
-    view.accumulator = tensor.accumulator();
-    view.steps = tensor.steps();
-    GS_ASSIGN_OR_RETURN(counts.emplace_back(), ElementCount(view.shape));
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Session>> Session::FromOpen(std::unique_ptr<Link> link,
-                                                           const v1::ExchangeResponse& opened) {
+absl::StatusOr<std::unique_ptr<Session>> Session::FromOpen(std::unique_ptr<Router> router,
+                                                           const v1::ExchangeResponse& opened,
+                                                           v1::Encoding wire) {
   std::unique_ptr<Session> session(new Session);
-  session->link_ = std::move(link);
+  session->router_ = std::move(router);
+  session->compressor_ = Compressor(wire);
   session->name_ = opened.open().info().name();
   session->identity_ = opened.open().identity();
   session->created_ = opened.open().created();
@@ -62,6 +31,7 @@ absl::Status Session::Adopt(const v1::ExchangeResponse& opened) {
   lease_ = Seconds(opened.open().lease());
   diverged_ = opened.diverged();
   layout_ = {};
+  compressor_ = Compressor(compressor_.wire());
   return Absorb(opened.open().info());
 }
 
@@ -73,7 +43,7 @@ absl::Status Session::Rejoin(const Interrupt& interrupt) {
   open.set_join_only(true);
   open.set_worker(identity_.worker());
   open.set_role(identity_.worker().empty() ? v1::ROLE_READER : v1::ROLE_WORKER);
-  GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse opened, link_->Call(request, interrupt));
+  GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse opened, router_->Call(request, interrupt));
   return Adopt(opened);
 }
 
@@ -81,8 +51,7 @@ absl::StatusOr<Tensors> Session::Step(std::span<const Input> gradients, const St
                                       const Interrupt& interrupt) {
   Request request;
   GS_RETURN_IF_ERROR(PrepareStep(gradients, options, request, interrupt));
-  return Fetch(request, *request.header.mutable_step()->mutable_reply(), options.lookups,
-               interrupt);
+  return Fetch(request, options.lookups, interrupt);
 }
 
 absl::Status Session::StepInto(std::span<const Input> gradients, std::span<const Output> out,
@@ -94,8 +63,7 @@ absl::Status Session::StepInto(std::span<const Input> gradients, std::span<const
       if (place < filled_.size()) options.observe(filled_[place], offset, piece);
     };
   }
-  return FetchInto(request, *request.header.mutable_step()->mutable_reply(), out, options.lookups,
-                   interrupt);
+  return FetchInto(request, out, options.lookups, interrupt);
 }
 
 absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrupt& interrupt) {
@@ -103,13 +71,14 @@ absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrup
   v1::Selection& selection = PreparePull(options, request);
   for (const std::string& name : options.names) selection.add_names(name);
   selection.set_accumulators(options.accumulators);
-  return Fetch(request, selection, options.lookups, interrupt);
+  return Fetch(request, options.lookups, interrupt);
 }
 
 absl::Status Session::PullInto(std::span<const Output> out, const PullOptions& options,
                                const Interrupt& interrupt) {
   Request request;
-  return FetchInto(request, PreparePull(options, request), out, options.lookups, interrupt);
+  PreparePull(options, request);
+  return FetchInto(request, out, options.lookups, interrupt);
 }
 
 absl::Status Session::LookupInto(std::span<const Lookup> lookups, const Interrupt& interrupt) {
@@ -126,7 +95,7 @@ absl::StatusOr<TableCopy> Session::PullTable(const std::string& name, const Inte
   selection.add_tables(name);
   TableCopy copy;
   request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
-    if (SnapshotOf(reply).tables_size() != 1) return UnexpectedTensor();
+    if (SnapshotOf(reply).tables_size() != 1) return MalformedReply();
     copy.table = SnapshotOf(reply).tables(0);
     copy.records.resize(RecordFloats(copy.table.dim(), copy.table.held()));
     return Places{copy.records};
@@ -178,16 +147,18 @@ absl::StatusOr<v1::SessionInfo> Session::Describe(const Interrupt& interrupt) {
 
 void Session::Close() {
   heartbeat_.reset();
-  if (link_ && !identity_.worker().empty()) {
+  if (router_ && !identity_.worker().empty()) {
     Request request;
     request.header.mutable_close()->set_session(name_);
     *request.header.mutable_close()->mutable_identity() = identity_;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     // If this fails, the server sees the stream end instead.
-    link_->CallIfConnected(request, {[&] { return std::chrono::steady_clock::now() > deadline; }})
+    router_
+        ->Call(request, {[&] { return std::chrono::steady_clock::now() > deadline; }},
+               Effort::kIfConnected)
         .IgnoreError();
   }
-  link_.reset();
+  router_.reset();
 }
 
 absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOptions& options,
@@ -202,20 +173,30 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
   if (options.set) *step.mutable_set() = *options.set;
   if (options.changed_since) step.mutable_reply()->set_changed_since(*options.changed_since);
 
-  const absl::StatusOr<std::vector<uint32_t>> resolved = Resolve("gradient", gradients, interrupt);
-  if (!resolved.ok()) return Excuse(request, resolved.status(), interrupt);
-  const std::vector<uint32_t>& ids = *resolved;
+  return Excuse(request, Fill(gradients, options, request, interrupt), interrupt);
+}
+
+absl::Status Session::Fill(std::span<const Input> gradients, const StepOptions& options,
+                           Request& request, const Interrupt& interrupt) {
+  v1::StepRequest& step = *request.header.mutable_step();
+  GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("gradient", gradients, interrupt));
   step.mutable_tensor_ids()->Add(ids.begin(), ids.end());
   request.data.reserve(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    request.data.emplace_back(gradients[i].data, layout_.entries()[ids[i]].count);
+    request.data.push_back({{gradients[i].data, layout_.entries()[ids[i]].count}});
   }
   for (const Rows& rows : options.rows) {
-    const absl::Status encoded = Encode(rows, *step.add_rows());
-    if (!encoded.ok()) return Excuse(request, Refusal(encoded), interrupt);
-    request.data.push_back(rows.values);
+    if (!layout_.IsTrained(rows.name).has_value()) GS_RETURN_IF_ERROR(Describe(interrupt).status());
+    GS_RETURN_IF_ERROR(Refusal(Encode(rows, *step.add_rows())));
+    request.data.push_back({rows.values});
   }
-  return absl::OkStatus();
+  compressor_.Compress(layout_, request);
+  if (!router_ || !router_->sharded()) return absl::OkStatus();
+  for (const Lookup& lookup : options.lookups) {
+    if (!layout_.IsTrained(lookup.name).has_value())
+      GS_RETURN_IF_ERROR(Describe(interrupt).status());
+  }
+  return Refusal(CheckPush(layout_, options.lookups, request));
 }
 
 v1::Selection& Session::PreparePull(const PullOptions& options, Request& request) const {
@@ -244,7 +225,7 @@ absl::StatusOr<std::vector<uint32_t>> Session::Resolve(const char* kind,
   ids.reserve(views.size());
   for (const View<Float>& view : views) {
     std::optional<uint32_t> id = layout_.Find(view.name, ids.empty() ? 0 : ids.back() + 1);
-    if (!id) {
+    if (!id || !layout_.entries()[*id].trained.has_value()) {
       GS_RETURN_IF_ERROR(Describe(interrupt).status());
       id = layout_.Find(view.name, 0);
     }
@@ -266,77 +247,52 @@ absl::StatusOr<std::vector<uint32_t>> Session::Resolve(const char* kind,
   return ids;
 }
 
-absl::StatusOr<Tensors> Session::Fetch(Request& request, v1::Selection& selection,
-                                       std::span<const Lookup> lookups,
+absl::StatusOr<Tensors> Session::Fetch(Request& request, std::span<const Lookup> lookups,
                                        const Interrupt& interrupt) {
-  selection.set_known_tensors(layout_.entries().size());
+  SelectionOf(request.header).set_known_tensors(layout_.entries().size());
   Tensors tensors;
-  request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
-    std::vector<Input> views;
-    std::vector<size_t> counts;
-    GS_RETURN_IF_ERROR(ListViews(SnapshotOf(reply), layout_, views, counts));
-    GS_RETURN_IF_ERROR(layout_.Learn(SnapshotOf(reply).tensors()));
-    const size_t total = std::accumulate(counts.begin(), counts.end(), size_t{0});
-    std::shared_ptr<float> memory = recycler_.Allocate(total);
-    const float* next = memory.get();
-    for (size_t i = 0; i < views.size(); next += counts[i++]) views[i].data = next;
-    tensors = Tensors(std::move(views), memory);
-    return Places{{memory.get(), total}};
+  request.place = [&](const v1::ExchangeResponse& reply) {
+    return PlaceAfresh(SnapshotOf(reply), layout_, recycler_, tensors);
   };
-  GS_RETURN_IF_ERROR(CallWithLookups(request, selection, lookups, interrupt));
+  GS_RETURN_IF_ERROR(CallWithLookups(request, lookups, interrupt));
   return tensors;
 }
 
-absl::Status Session::FetchInto(Request& request, v1::Selection& selection,
-                                std::span<const Output> out, std::span<const Lookup> lookups,
-                                const Interrupt& interrupt) {
+absl::Status Session::FetchInto(Request& request, std::span<const Output> out,
+                                std::span<const Lookup> lookups, const Interrupt& interrupt) {
   GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("output", out, interrupt));
   std::vector<const Output*> by_id(layout_.entries().size());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (std::exchange(by_id[ids[i]], &out[i]) == nullptr) continue;
     return Refusal(absl::InvalidArgumentError("output " + Quote(out[i].name) + " is listed twice"));
   }
+  v1::Selection& selection = SelectionOf(request.header);
   selection.set_known_tensors(by_id.size());
   selection.set_none(ids.empty());
   selection.mutable_tensor_ids()->Add(ids.begin(), ids.end());
-  request.place = [&](const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
-    Places places;
-    places.reserve(ids.size());
-    filled_.clear();
-    for (const uint32_t id : SnapshotOf(reply).tensor_ids()) {
-      if (id >= by_id.size() || by_id[id] == nullptr) return UnexpectedTensor();
-      filled_.push_back(by_id[id] - out.data());
-      places.emplace_back(by_id[id]->data, layout_.entries()[id].count);
-    }
-    return places;
+  request.place = [&](const v1::ExchangeResponse& reply) {
+    return PlaceInto(SnapshotOf(reply), layout_, out, by_id, filled_);
   };
-  return CallWithLookups(request, selection, lookups, interrupt);
+  return CallWithLookups(request, lookups, interrupt);
 }
 
-absl::Status Session::CallWithLookups(Request& request, v1::Selection& selection,
-                                      std::span<const Lookup> lookups, const Interrupt& interrupt) {
+absl::Status Session::CallWithLookups(Request& request, std::span<const Lookup> lookups,
+                                      const Interrupt& interrupt) {
   if (lookups.empty()) return Call(request, interrupt).status();
   for (const Lookup& lookup : lookups)
-    GS_RETURN_IF_ERROR(Refusal(Encode(lookup, *selection.add_lookups())));
+    GS_RETURN_IF_ERROR(Refusal(Encode(lookup, *SelectionOf(request.header).add_lookups())));
   request.place = [lookups, place_tensors = std::move(request.place)](
                       const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
     GS_ASSIGN_OR_RETURN(Places places, place_tensors(reply));
-    const auto& listed = SnapshotOf(reply).rows();
-    if (std::cmp_greater(listed.size(), lookups.size())) return UnexpectedTensor();
-    for (int i = 0; i < listed.size(); ++i) {
-      const std::string& found = listed[i].found();
-      if (found.size() != lookups[i].keys.size()) return UnexpectedTensor();
-      std::copy_n(found.begin(), lookups[i].found.size(), lookups[i].found.begin());
-      places.push_back(lookups[i].values);
-    }
+    GS_RETURN_IF_ERROR(PlaceLookups(SnapshotOf(reply), lookups, places));
     return places;
   };
   return Call(request, interrupt).status();
 }
 
 absl::StatusOr<v1::ExchangeResponse> Session::Call(Request& request, const Interrupt& interrupt) {
-  if (!link_) return Refusal(absl::FailedPreconditionError("has been closed"));
-  absl::StatusOr<v1::ExchangeResponse> reply = link_->Call(request, interrupt);
+  if (!router_) return Refusal(absl::FailedPreconditionError("has been closed"));
+  absl::StatusOr<v1::ExchangeResponse> reply = router_->Call(request, interrupt);
   if (ReasonOf(reply.status()) == v1::REASON_WENT_BACK) GS_RETURN_IF_ERROR(Rejoin(interrupt));
   GS_RETURN_IF_ERROR(reply.status());
   diverged_ = reply->diverged();
@@ -348,6 +304,8 @@ absl::StatusOr<v1::ExchangeResponse> Session::Call(Request& request, const Inter
   if (reply->has_edit()) *identity_.mutable_seen() = reply->edit().info().epoch();
   if (reply->has_step()) {
     outcome_ = reply->step().outcome();
+    if (outcome_ != v1::OUTCOME_DROPPED && outcome_ != v1::OUTCOME_SKIPPED)
+      compressor_.Commit(request.header.step());
     missing_.assign(reply->step().missing().begin(), reply->step().missing().end());
   }
   return reply;
@@ -363,7 +321,7 @@ absl::Status Session::Excuse(const Request& refused, absl::Status cause,
   skip.set_based_on(refused.header.step().based_on());
   skip.set_skip(true);
   skip.mutable_reply()->set_none(true);
-  link_->CallIfConnected(request, interrupt).IgnoreError();
+  router_->Call(request, interrupt, Effort::kIfConnected).IgnoreError();
   return cause;
 }
 
@@ -372,10 +330,9 @@ absl::Status Session::Absorb(const v1::SessionInfo& info) {
     v1::HeartbeatRequest beat;
     beat.set_session(name_);
     *beat.mutable_identity() = identity_;
-    heartbeat_ = std::make_unique<Heartbeat>(*link_, std::move(beat), lease_);
+    heartbeat_ = std::make_unique<Heartbeat>(*router_, std::move(beat), lease_);
   }
-  layout_.Learn(info.tables());
-  return layout_.Learn(info.tensors());
+  return layout_.Learn(info);
 }
 
 absl::Status Session::Refusal(const absl::Status& cause) const {

@@ -1,6 +1,6 @@
 // A worker's or a reader's handle on one session. Use it from one thread at a time.
-// A call that is refused changes nothing, and the session stays usable. After REASON_WENT_BACK,
-// which is reported once, pull before you step again.
+// A call that is refused changes nothing, unless its reason is REASON_PARTLY_APPLIED, and the
+// session stays usable. After REASON_WENT_BACK, which is reported once, pull before you step again.
 #pragma once
 
 #include <memory>
@@ -10,11 +10,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/compressor.h"
 #include "client/cpp/edit.h"
 #include "client/cpp/heartbeat.h"
 #include "client/cpp/layout.h"
-#include "client/cpp/link.h"
 #include "client/cpp/recycler.h"
+#include "client/cpp/router.h"
 #include "client/cpp/tensor.h"
 #include "proto/wire/rows.h"
 
@@ -30,7 +31,8 @@ struct StepOptions {
   std::optional<v1::Settings> set;
   // The version that the gradients were computed on, if it is not the one last received.
   std::optional<uint64_t> based_on;
-  // Leaves out of the reply the tensors that have not changed since this version.
+  // Leaves out of the reply the tensors that have not changed since this version, which this handle
+  // received.
   std::optional<uint64_t> changed_since;
   // For StepInto. Its index is a position in `out`.
   Observer observe;
@@ -67,8 +69,9 @@ struct TableCopy {
 class Session {
  public:
   // Client::Open calls this.
-  static absl::StatusOr<std::unique_ptr<Session>> FromOpen(std::unique_ptr<Link> link,
-                                                           const v1::ExchangeResponse& opened);
+  static absl::StatusOr<std::unique_ptr<Session>> FromOpen(std::unique_ptr<Router> router,
+                                                           const v1::ExchangeResponse& opened,
+                                                           v1::Encoding wire);
   ~Session() { Close(); }
 
   // Pushes gradients, and returns all parameters as they are just after this update.
@@ -127,6 +130,8 @@ class Session {
 
   absl::Status PrepareStep(std::span<const Input> gradients, const StepOptions& options,
                            Request& request, const Interrupt& interrupt);
+  absl::Status Fill(std::span<const Input> gradients, const StepOptions& options, Request& request,
+                    const Interrupt& interrupt);
   v1::Selection& PreparePull(const PullOptions& options, Request& request) const;
   absl::Status Sign(v1::Identity& identity);
 
@@ -135,13 +140,13 @@ class Session {
   absl::StatusOr<std::vector<uint32_t>> Resolve(const char* kind,
                                                 std::span<const View<Float>> views,
                                                 const Interrupt& interrupt);
-  absl::StatusOr<Tensors> Fetch(Request& request, v1::Selection& selection,
-                                std::span<const Lookup> lookups, const Interrupt& interrupt);
-  absl::Status FetchInto(Request& request, v1::Selection& selection, std::span<const Output> out,
+  absl::StatusOr<Tensors> Fetch(Request& request, std::span<const Lookup> lookups,
+                                const Interrupt& interrupt);
+  absl::Status FetchInto(Request& request, std::span<const Output> out,
                          std::span<const Lookup> lookups, const Interrupt& interrupt);
   // `request` has a `place` for its tensors, which this extends.
-  absl::Status CallWithLookups(Request& request, v1::Selection& selection,
-                               std::span<const Lookup> lookups, const Interrupt& interrupt);
+  absl::Status CallWithLookups(Request& request, std::span<const Lookup> lookups,
+                               const Interrupt& interrupt);
   absl::StatusOr<v1::ExchangeResponse> Call(Request& request, const Interrupt& interrupt);
   absl::Status Adopt(const v1::ExchangeResponse& opened);
   absl::Status Rejoin(const Interrupt& interrupt);
@@ -150,10 +155,11 @@ class Session {
   absl::Status Absorb(const v1::SessionInfo& info);
   absl::Status Refusal(const absl::Status& cause) const;
 
-  std::unique_ptr<Link> link_;  // Null once closed.
+  std::unique_ptr<Router> router_;  // Null once closed.
   std::string name_;
   v1::Identity identity_;
   Layout layout_;
+  Compressor compressor_;
   Recycler recycler_;
   Seconds lease_{};
   std::unique_ptr<Heartbeat> heartbeat_;

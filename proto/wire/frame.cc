@@ -26,19 +26,35 @@ constexpr uint32_t kDataTag = WireFormatLite::MakeTag(v1::ExchangeRequest::kData
 
 }  // namespace
 
-void FrameWriter::Copy(std::span<const std::byte> bytes) {
-  if (bytes.size() >= kWorthSharing) {
-    Share(grpc::Slice(bytes.data(), bytes.size()));
-    return;
+void FrameWriter::Copy(const Values& values) {
+  Note(values.encoding, values.floats.size());
+  const size_t size = PackedBytes(values.encoding, values.floats.size());
+  data_bytes_ += size;
+  if (size < kWorthSharing) {
+    copies_.resize(copies_.size() + size);
+    return Pack(values, reinterpret_cast<std::byte*>(copies_.data() + copies_.size() - size));
   }
-  copies_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  data_bytes_ += bytes.size();
+  FlushCopies();
+  Pack(values,
+       reinterpret_cast<std::byte*>(const_cast<uint8_t*>(slices_.emplace_back(size).begin())));
 }
 
 void FrameWriter::Share(grpc::Slice bytes) {
+  Note(v1::ENCODING_FLOAT32, bytes.size() / sizeof(float));
   FlushCopies();
   data_bytes_ += bytes.size();
   slices_.push_back(std::move(bytes));
+}
+
+void FrameWriter::Note(v1::Encoding encoding, size_t count) {
+  if (packings_.empty() && encoding == v1::ENCODING_FLOAT32) return;
+  if (packings_.empty() && data_bytes_ != 0)
+    packings_.Add()->set_count(data_bytes_ / sizeof(float));
+  // Each stretch of int8 starts its own blocks.
+  if (packings_.empty() || packings_.rbegin()->encoding() != encoding ||
+      encoding == v1::ENCODING_INT8)
+    packings_.Add()->set_encoding(encoding);
+  packings_.rbegin()->set_count(packings_.rbegin()->count() + count);
 }
 
 void FrameWriter::FlushCopies() {
@@ -46,7 +62,7 @@ void FrameWriter::FlushCopies() {
   copies_.clear();
 }
 
-grpc::ByteBuffer FrameWriter::Finish(const google::protobuf::MessageLite& header) {
+grpc::ByteBuffer FrameWriter::Serialize(const google::protobuf::MessageLite& header) {
   FlushCopies();
   const auto data_bytes = static_cast<uint32_t>(data_bytes_);
   grpc_slice prefix =

@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "proto/wire/packing.h"
+
 namespace gradserve {
 
 // How much data a sender puts in one message. At this size a chunk is still in the core's cache
@@ -28,19 +30,27 @@ class FrameWriter {
   // Below this size a copy is cheaper than one more slice.
   static constexpr size_t kWorthSharing = 2048;
 
-  void Copy(std::span<const std::byte> bytes);
+  void Copy(const Values& values);
+  // These are float32.
   void Share(grpc::Slice bytes);
   size_t data_bytes() const { return data_bytes_; }
 
   // Returns `header` with what was added as its `data`, and starts the next message.
-  grpc::ByteBuffer Finish(const google::protobuf::MessageLite& header);
+  grpc::ByteBuffer Finish(auto& header) {
+    header.mutable_packing()->Swap(&packings_);
+    packings_.Clear();
+    return Serialize(header);
+  }
 
  private:
+  void Note(v1::Encoding encoding, size_t count);
   void FlushCopies();
+  grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& header);
 
   std::vector<grpc::Slice> slices_{1};  // The first is kept for the header.
   std::string copies_;
   size_t data_bytes_ = 0;
+  Packings packings_;  // Empty while all of the data is float32.
 };
 
 // Takes one message apart after another. Not thread-safe.
@@ -51,7 +61,7 @@ class FrameReader {
 
   // The `data` field, in pieces that may be misaligned and may split a float. They point into
   // `message`.
-  std::span<const std::span<const std::byte>> data() const { return data_; }
+  Pieces data() const { return data_; }
   size_t data_bytes() const { return data_bytes_; }
 
  private:

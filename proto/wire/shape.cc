@@ -1,6 +1,7 @@
 #include "proto/wire/shape.h"
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
 namespace gradserve {
@@ -25,6 +26,32 @@ absl::Status WrongShape(const char* kind, const std::string& name, std::span<con
                         std::span<const int64_t> expected) {
   return absl::InvalidArgumentError(absl::StrCat(
       kind, " ", Quote(name), " has shape ", ShapeText(given), "; expected ", ShapeText(expected)));
+}
+
+absl::Status NoSuchRow(const std::string& name, std::span<const int64_t> shape, uint64_t row) {
+  return absl::InvalidArgumentError(absl::StrCat("tensor ", Quote(name), " has shape ",
+                                                 ShapeText(shape), ", and so no row ",
+                                                 static_cast<int64_t>(row)));
+}
+
+absl::Status CheckWidth(const v1::Rows& rows, size_t width) {
+  if (rows.width() == 0 || rows.width() == width) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("the rows for ", Quote(rows.name()), " have ",
+                                                 rows.width(), " values each; expected ", width));
+}
+
+absl::Status BadValue(const char* kind, const std::string& name, float value, size_t index,
+                      float min, float max) {
+  return WithReason(absl::InvalidArgumentError(
+                        absl::StrCat(kind, " ", Quote(name), " holds ", value, " at index ", index,
+                                     "; expected a finite number in [", min, ", ", max, "]")),
+                    v1::REASON_BAD_VALUE);
+}
+
+absl::Status SumTooLarge(const char* kind, const std::string& name, uint64_t key) {
+  return WithReason(absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(name), " repeats key ",
+                                                            key, ", whose sum is past 2^50")),
+                    v1::REASON_BAD_VALUE);
 }
 
 }  // namespace gradserve

@@ -22,9 +22,20 @@ inline std::span<const int64_t> ShapeOf(const v1::Tensor& tensor) {
 // Fails on a negative dimension, or past kMaxRank or kMaxElements.
 absl::StatusOr<size_t> ElementCount(std::span<const int64_t> shape);
 
+// The floats in a row along the first dimension. A scalar is one row.
+inline size_t FloatsInRow(std::span<const int64_t> shape) {
+  return shape.empty() ? 1 : ElementCount(shape.subspan(1)).value_or(0);
+}
+
 // `kind` is what the message calls the tensor, such as "gradient".
 absl::Status WrongShape(const char* kind, const std::string& name, std::span<const int64_t> given,
                         std::span<const int64_t> expected);
+
+absl::Status NoSuchRow(const std::string& name, std::span<const int64_t> shape, uint64_t row);
+absl::Status CheckWidth(const v1::Rows& rows, size_t width);
+absl::Status BadValue(const char* kind, const std::string& name, float value, size_t index,
+                      float min, float max);
+absl::Status SumTooLarge(const char* kind, const std::string& name, uint64_t key);
 
 // Lists the first few of `tensors`, which have a `name`.
 absl::Status NoSuchTensor(const std::string& name, const auto& tensors,

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "gradserve/v1/table.pb.h"
-#include "server/optim/isa.h"
+#include "proto/wire/isa.h"
 
 namespace gradserve {
 

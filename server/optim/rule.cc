@@ -3,9 +3,9 @@
 #include <utility>
 #include <vector>
 
+#include "proto/wire/flush_denormals.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
-#include "server/optim/flush_denormals.h"
 
 namespace gradserve {
 namespace {

@@ -10,8 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "gradserve/v1/optimizer.pb.h"
-#include "server/optim/isa.h"
-#include "server/optim/magnitude.h"
+#include "proto/wire/isa.h"
+#include "proto/wire/magnitude.h"
 
 namespace gradserve {
 

@@ -16,8 +16,8 @@ std::optional<grpc::ByteBuffer> ReplyWriter::Next() {
   while (sent_floats_ < end) {
     Segment& segment = reply_.data[segment_];
     const auto part = segment.values.first(std::min(segment.values.size(), end - sent_floats_));
-    if (part.size_bytes() < FrameWriter::kWorthSharing) {
-      frame_.Copy(std::as_bytes(part));
+    if (segment.rounded || part.size_bytes() < FrameWriter::kWorthSharing) {
+      frame_.Copy({part, segment.rounded ? v1::ENCODING_BFLOAT16 : v1::ENCODING_FLOAT32});
     } else {
       frame_.Share(grpc::Slice(
           const_cast<float*>(part.data()), part.size_bytes(),
@@ -29,7 +29,7 @@ std::optional<grpc::ByteBuffer> ReplyWriter::Next() {
   }
   while (last && frame_.data_bytes() < kChunkBytes / 2 && table_ < reply_.tables.size()) {
     const std::span<const float> records = reply_.tables[table_]->Next();
-    frame_.Copy(std::as_bytes(records));
+    frame_.Copy({records});
     if (records.empty()) reply_.tables[table_++].reset();
   }
   finished_ = last && table_ == reply_.tables.size();

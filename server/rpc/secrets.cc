@@ -94,7 +94,9 @@ absl::Status LoadTls(const SecretSources& sources, const std::string& directory,
 
 }  // namespace
 
-absl::StatusOr<Protection> LoadSecrets(const SecretSources& sources, const std::string& directory) {
+absl::StatusOr<Protection> LoadSecrets(const SecretSources& sources,
+                                       const std::string& data_directory) {
+  const std::string& directory = sources.directory.empty() ? data_directory : sources.directory;
   Protection protection;
   GS_ASSIGN_OR_RETURN(protection.token,
                       GivenToken(sources.token, sources.token_file, "GRADSERVE_TOKEN"));

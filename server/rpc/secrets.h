@@ -17,12 +17,14 @@ struct SecretSources {
   std::string certificate_file;
   std::string key_file;
   std::string client_authority_file;
+  std::string directory;
 
   bool operator==(const SecretSources&) const = default;
 };
 
-// If it has to make the token or the certificate, it keeps them in `directory`, and writes the
-// clients' files there.
-absl::StatusOr<Protection> LoadSecrets(const SecretSources& sources, const std::string& directory);
+// If it has to make the token or the certificate, it keeps them in the sources' directory or else
+// in `data_directory`, and writes the clients' files there.
+absl::StatusOr<Protection> LoadSecrets(const SecretSources& sources,
+                                       const std::string& data_directory);
 
 }  // namespace gradserve

@@ -1,6 +1,7 @@
 #include "server/session/assembler.h"
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
 namespace gradserve {
@@ -37,22 +38,21 @@ absl::Status CheckHeader(const v1::ExchangeRequest& header, const MemoryBudget& 
   return memory.CouldFit(header.total_bytes());
 }
 
-absl::Status AppendChunk(const v1::ExchangeRequest& message,
-                         std::span<const std::span<const std::byte>> data, Payload& payload) {
+absl::Status AppendChunk(const v1::ExchangeRequest& message, Pieces data, Payload& payload) {
   const size_t expected = payload.received_bytes();
   if (message.offset() != expected) {
     return absl::InvalidArgumentError(
         absl::StrCat("a chunk is ", message.offset() < expected ? "repeated" : "missing",
                      ": got offset ", message.offset(), "; expected ", expected));
   }
-  size_t end = expected;
-  for (const std::span<const std::byte> piece : data) end += piece.size();
+  GS_ASSIGN_OR_RETURN(const size_t size, UnpackedBytes(message.packing(), data));
+  const size_t end = expected + size;
   if (end > payload.bytes() || (!message.more() && end < payload.bytes())) {
     return absl::InvalidArgumentError(
         absl::StrCat(end > payload.bytes() ? "the data runs on to byte " : "the data ends at byte ",
                      end, "; expected ", payload.bytes(), " as total_bytes says"));
   }
-  for (const std::span<const std::byte> piece : data) payload.Append(piece);
+  Unpack(message.packing(), data, [&](std::span<const std::byte> piece) { payload.Append(piece); });
   return absl::OkStatus();
 }
 

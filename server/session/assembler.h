@@ -1,11 +1,9 @@
 // The checks that turn a stream's messages into a whole payload. They know nothing of gRPC.
 #pragma once
 
-#include <cstddef>
-#include <span>
-
 #include "absl/status/status.h"
 #include "gradserve/v1/calls.pb.h"
+#include "proto/wire/packing.h"
 #include "server/state/memory_budget.h"
 #include "server/state/payload.h"
 
@@ -15,7 +13,6 @@ namespace gradserve {
 absl::Status CheckHeader(const v1::ExchangeRequest& header, const MemoryBudget& memory);
 
 // Appends the `data` of one message, unless it is out of place or leaves the request short.
-absl::Status AppendChunk(const v1::ExchangeRequest& message,
-                         std::span<const std::span<const std::byte>> data, Payload& payload);
+absl::Status AppendChunk(const v1::ExchangeRequest& message, Pieces data, Payload& payload);
 
 }  // namespace gradserve

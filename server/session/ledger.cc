@@ -86,6 +86,9 @@ void Ledger::Answer(std::span<Waiter> waiters, DenseUpdate update, Payload* spen
     Reply reply;
     v1::StepResponse& response = *reply.header.mutable_step();
     response.set_outcome(waiter.outcome);
+    if (const Worker* worker =
+            model_->mode().has_stale() ? model_->workers().Find(waiter.identity.worker()) : nullptr)
+      response.set_clock(worker->clock);
     for (const std::string& worker : missing) response.add_missing(worker);
     Snapshot(waiter.selection, *response.mutable_snapshot(), reply);
     waiter.replier->Begin(std::move(reply));

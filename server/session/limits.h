@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -16,6 +17,8 @@ inline constexpr size_t kMaxDim = 16'384;
 inline constexpr size_t kMaxNoteBytes = 1 << 20;
 inline constexpr size_t kMaxGroups = 10'000;
 inline constexpr size_t kMaxWorkers = 4096;
+// Far from overflow, however long a session then runs.
+inline constexpr uint64_t kMaxSteps = uint64_t{1} << 62;
 inline constexpr double kMinWeight = 1e-9;
 inline constexpr double kMaxWeight = 1e9;
 

@@ -10,6 +10,7 @@ namespace gradserve {
 
 absl::StatusOr<Lookups> Lookups::Make(const v1::Selection& request, const Model& model) {
   Lookups lookups;
+  lookups.rounds_ = request.bfloat16() && !request.accumulators();
   for (const auto& [name, table] : model.tables().all()) {
     if (request.all_tables() || std::ranges::count(request.tables(), name) != 0) {
       lookups.tables_.push_back(name);
@@ -45,7 +46,10 @@ void Lookups::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
     rows.set_name(name);
     rows.set_width(width);
     rows.mutable_found()->assign(keys.size(), 1);
-    if (const Table* table = model.tables().Find(name)) {
+    const Table* table = model.tables().Find(name);
+    values.Share({position, keys.size() * width},
+                 rounds_ && model.RuleNamed(name).takes_gradients(), reply.data);
+    if (table != nullptr) {
       table->Lookup(keys, values, position, rows.mutable_found()->data());
       position += keys.size() * width;
       continue;
@@ -60,7 +64,7 @@ void Lookups::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
       }
     }
   }
-  values.Share(reply.data);
+
   for (const std::string& name : tables_) {
     const Table& table = *model.tables().Find(name);
     table.Describe(*snapshot.add_tables());

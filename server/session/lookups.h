@@ -33,6 +33,7 @@ class Lookups {
   std::vector<uint32_t> tensors_;
   std::vector<std::string> tables_;
   size_t floats_ = 0;
+  bool rounds_ = false;
   Reservation memory_;
 };
 

@@ -5,7 +5,6 @@
 
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
-#include "server/optim/reduce.h"
 #include "server/optim/schedule.h"
 #include "server/session/controls.h"
 
@@ -61,10 +60,15 @@ absl::StatusOr<Model::Prepared> Model::PrepareStep(const v1::StepRequest& step,
   GS_ASSIGN_OR_RETURN(StepChange change, CheckStep(step, payload, prepared.groups));
   change.dense.rate_factor = RateFactor(controls_.schedule(), step_);
   const double clip_norm = controls_.clip_norm();
-  if (clip_norm != 0 || norm_wanted_) prepared.gradient_norm = GradientNorm(change, *this, payload);
+  const bool sharded = shard_.count() != 0;
+  if ((clip_norm != 0 && !sharded) || norm_wanted_)
+    prepared.gradient_norm = GradientNorm(change, *this, payload);
   if (clip_norm != 0) {  // As torch.nn.utils.clip_grad_norm_.
-    change.dense.gradient_scale =
-        static_cast<float>(std::min(1.0, clip_norm / (*prepared.gradient_norm + 1e-6)));
+    if (sharded && !(step.has_gradient_norm() && step.gradient_norm() >= 0))
+      return absl::InvalidArgumentError(
+          "is a shard that clips; expected a gradient_norm from 0 up");
+    const double norm = sharded ? step.gradient_norm() : *prepared.gradient_norm;
+    change.dense.gradient_scale = static_cast<float>(std::min(1.0, clip_norm / (norm + 1e-6)));
   }
   GS_ASSIGN_OR_RETURN(prepared.tables, tables_.PlanStep(std::move(change.tables)));
   GS_RETURN_IF_ERROR(Reserve(std::move(change.dense), payload, prepared));
@@ -75,11 +79,18 @@ absl::StatusOr<Model::Prepared> Model::PrepareEdit(const v1::EditRequest& edit,
                                                    const Payload& payload) const {
   Prepared prepared;
   GS_ASSIGN_OR_RETURN(prepared.controls, MergeControls(controls_, edit.set()));
+  if (shard_.count() != 0 && prepared.controls->mode().has_sync() &&
+      prepared.controls->clip_norm() != 0) {
+    return absl::InvalidArgumentError(
+        "cannot combine shards, Sync mode and clip_norm, since no server sees the whole of a "
+        "round's mean; clip on the workers, or use another mode or one server");
+  }
   GS_ASSIGN_OR_RETURN(prepared.groups, groups_.With(edit.set(), /*may_add=*/true));
   GS_RETURN_IF_ERROR(tables_.CheckRules(*prepared.groups));
   GS_RETURN_IF_ERROR(CheckNamesApart(edit, state_, tables_));
   PayloadCursor cursor(payload);
-  GS_ASSIGN_OR_RETURN(DenseChange change, ValidateEdit(edit, cursor, state_, *prepared.groups));
+  GS_ASSIGN_OR_RETURN(DenseChange change,
+                      ValidateEdit(edit, cursor, state_, *prepared.groups, shard_));
   GS_ASSIGN_OR_RETURN(prepared.tables,
                       tables_.ValidateEdit(edit, cursor, *prepared.groups, memory_));
   GS_RETURN_IF_ERROR(cursor.Finish());
@@ -127,6 +138,7 @@ absl::Status Model::Reserve(DenseChange change, const Payload& payload, Prepared
 
 DenseUpdate Model::Apply(const storage::Record& record, Prepared prepared, const Payload& payload) {
   history_.Advance(record.new_epoch());
+  forming_ = false;
   if (record.has_join()) workers_.Join(record.join());
   if (record.has_forget()) workers_.all().erase(record.forget());
   if (Worker* leaver = record.has_leave() ? workers_.Find(record.leave()) : nullptr) {
@@ -188,6 +200,12 @@ DenseUpdate Model::Write(Prepared prepared, const Payload& payload) {
       state_.Apply(std::move(prepared.plan), payload, std::move(prepared.memory), version_);
   update.in_range &= in_range;
   return update;
+}
+
+const Rule& Model::RuleNamed(const std::string& name) const {
+  const Table* table = tables_.Find(name);
+  return table != nullptr ? RuleOf(*table, groups_)
+                          : state_.RuleOf(state_.tensors()[*state_.Find(name)]);
 }
 
 absl::Status Model::CheckJoinable(const v1::OpenRequest& open) const {

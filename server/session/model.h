@@ -29,8 +29,8 @@ class Model {
   };
 
   static absl::StatusOr<std::unique_ptr<Model>> Create(const v1::OpenRequest& open,
-                                                       const Payload& payload,
-                                                       MemoryBudget& memory);
+                                                       const Payload& payload, MemoryBudget& memory,
+                                                       const v1::Shard& shard = {});
   static absl::StatusOr<std::unique_ptr<Model>> Load(CheckpointReader& reader,
                                                      MemoryBudget& memory);
   ~Model();
@@ -57,6 +57,9 @@ class Model {
   void DescribeWorkers(v1::SessionInfo& info) const;
 
   const std::string& name() const { return name_; }
+  // As in v1::SessionInfo. The count is zero if the session is whole.
+  const v1::Shard& shard() const { return shard_; }
+  bool forming() const { return forming_; }
   uint64_t incarnation() const { return incarnation_; }
   const History& history() const { return history_; }
   uint64_t version() const { return version_; }
@@ -69,13 +72,16 @@ class Model {
   const Groups& groups() const { return groups_; }
   const DenseState& state() const { return state_; }
   const Tables& tables() const { return tables_; }
+  // That of a table or a tensor that it has.
+  const Rule& RuleNamed(const std::string& name) const;
   size_t bytes() const { return state_.bytes() + tables_.bytes(); }
   MemoryBudget& memory() const { return memory_; }
   const Workers& workers() const { return workers_; }
   Workers& workers() { return workers_; }
 
  private:
-  Model(std::string name, MemoryBudget& memory) : name_(std::move(name)), memory_(memory) {}
+  Model(std::string name, v1::Shard shard, MemoryBudget& memory)
+      : name_(std::move(name)), shard_(std::move(shard)), memory_(memory) {}
 
   absl::StatusOr<Prepared> PrepareStep(const v1::StepRequest& step, const Payload& payload) const;
   absl::StatusOr<Prepared> PrepareEdit(const v1::EditRequest& edit, const Payload& payload) const;
@@ -85,6 +91,7 @@ class Model {
   DenseUpdate Write(Prepared prepared, const Payload& payload);
 
   const std::string name_;
+  const v1::Shard shard_;
   MemoryBudget& memory_;
   uint64_t incarnation_ = 0;
   History history_;
@@ -92,6 +99,7 @@ class Model {
   uint64_t step_ = 0;
   uint64_t stepped_at_ = 0;
   bool diverged_ = false;
+  bool forming_ = false;
   std::optional<double> loss_;
   std::optional<double> gradient_norm_;
   bool norm_wanted_ = false;
@@ -102,7 +110,7 @@ class Model {
   v1::Settings first_controls_;
   Groups groups_;
   DenseState state_;
-  Tables tables_;
+  Tables tables_{shard_};
   Workers workers_;
   Reservation descriptions_;
   size_t description_bytes_ = 0;

@@ -1,4 +1,5 @@
 // How a Model comes to be, and how it is described and saved.
+#include "absl/strings/str_cat.h"
 #include "proto/wire/options.h"
 #include "proto/wire/random_id.h"
 #include "proto/wire/status.h"
@@ -9,8 +10,16 @@
 namespace gradserve {
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::OpenRequest& open,
-                                                     const Payload& payload, MemoryBudget& memory) {
-  std::unique_ptr<Model> model(new Model(open.session(), memory));
+                                                     const Payload& payload, MemoryBudget& memory,
+                                                     const v1::Shard& shard) {
+  const bool sharded = shard.ByteSizeLong() != 0;
+  if (sharded && (shard.count() < 2 || shard.count() > kMaxShards ||
+                  shard.index() >= shard.count() || shard.incarnation() == 0)) {
+    return absl::InvalidArgumentError(absl::StrCat("cannot be ", ShardText(shard),
+                                                   "; expected an index below a count of 2 to ",
+                                                   kMaxShards, ", and an incarnation"));
+  }
+  std::unique_ptr<Model> model(new Model(open.session(), shard, memory));
   v1::EditRequest edit;
   *edit.mutable_set() = open.settings();
   GS_ASSIGN_OR_RETURN(Prepared first, model->PrepareEdit(edit, {}));
@@ -27,7 +36,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::OpenRequest& open
   model->Write(std::move(filled), payload);
   model->step_ = open.step();
   model->first_tensor_count_ = open.tensors_size();
-  model->incarnation_ = RandomId();
+  model->incarnation_ = sharded ? shard.incarnation() : RandomId();
+  model->forming_ = sharded;
   model->history_.Advance(RandomId());
   model->creator_ = open.worker();
   if (open.role() != v1::ROLE_READER) {
@@ -50,7 +60,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(CheckpointReader& reader, Mem
   if (image.changed_at_size() != image.tensors_size()) {
     return absl::DataLossError("the checkpoint's description is inconsistent");
   }
-  GS_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Create(open, {}, memory));
+  GS_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, Create(open, {}, memory, image.shard()));
   for (const Segment& segment : model->state_.ShareAll()) {  // Nobody else holds them yet.
     GS_RETURN_IF_ERROR(
         reader.Read({const_cast<float*>(segment.values.data()), segment.values.size()}));
@@ -74,6 +84,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(CheckpointReader& reader, Mem
   model->step_ = image.step();
   model->stepped_at_ = image.stepped_at();
   model->diverged_ = image.diverged();
+  model->forming_ = image.forming();
   if (image.has_loss()) model->loss_ = image.loss();
   model->creator_ = image.creator();
   model->last_pusher_ = image.last_pusher();
@@ -100,6 +111,8 @@ Checkpoint Model::Save() const {
   image.set_step(step_);
   image.set_stepped_at(stepped_at_);
   image.set_diverged(diverged_);
+  if (shard_.count() != 0) *image.mutable_shard() = shard_;
+  image.set_forming(forming_);
   if (loss_) image.set_loss(*loss_);
   *image.mutable_settings() = Settings();
   *image.mutable_first_settings() = Settings(/*first=*/true);
@@ -137,6 +150,8 @@ void Model::Describe(v1::SessionInfo& info, bool brief) const {
   info.set_bytes(bytes());
   info.set_row_count(tables_.row_count());
   info.set_diverged(diverged_);
+  if (shard_.count() != 0) *info.mutable_shard() = shard_;
+  info.set_forming(forming_);
   if (loss_) info.set_loss(*loss_);
   if (gradient_norm_) info.set_gradient_norm(*gradient_norm_);
   for (const auto& [group, optimizer] : GroupsOf(info.settings())) {

@@ -22,6 +22,7 @@ storage::Record RecordOf(const v1::StepRequest& step) {
   if (step.has_set()) *kept.mutable_set() = step.set();
   if (step.has_loss()) kept.set_loss(step.loss());
   if (step.has_weight()) kept.set_weight(step.weight());
+  if (step.has_gradient_norm()) kept.set_gradient_norm(step.gradient_norm());
   AddContributor(step.identity(), record);
   return record;
 }
@@ -92,6 +93,10 @@ absl::Status Pacer::PushAlone(Call& call, Worker* worker, Waiter waiter) {
   } else if (waiter.outcome == v1::OUTCOME_SKIPPED) {
     Excuse(step, waiter.since);
   }
+  // Shards that a worker joined at different moments would otherwise each wait for the other's
+  // leader.
+  if (mode.has_stale() && step.has_clock())
+    worker->clock = std::max(worker->clock, std::min(step.clock(), kMaxSteps) + 1);
   const bool wait = ahead() && !(step.skip() && step.reply().none());
   ledger_.Answer({&waiter, wait ? 0U : 1U}, std::move(update), &call.payload);
   if (wait) waiting_.emplace(id, std::move(waiter));

@@ -47,6 +47,7 @@ class Pacer {
   absl::Status PushAlone(Call& call, Worker* worker, Waiter waiter);
   absl::Status PushToRound(Call& call, Waiter waiter);
   bool IsLate(const v1::StepRequest& step) const {
+    if (step.has_round()) return step.round() < model_.step();
     return step.has_based_on() && step.based_on() < model_.stepped_at();
   }
   void Arrive(const std::string& id, Clock::time_point now);

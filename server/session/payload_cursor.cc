@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/shape.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
@@ -20,11 +21,7 @@ absl::StatusOr<size_t> PayloadCursor::Take(const char* kind, const DenseTensor& 
   }
   const bool known_good = payload_.within_bound() && min <= -kMaxMagnitude && max >= kMaxMagnitude;
   if (const auto bad = known_good ? std::nullopt : payload_.FindOutside(range, min, max)) {
-    return WithReason(
-        absl::InvalidArgumentError(absl::StrCat(
-            kind, " ", Quote(tensor.name), " holds ", payload_.View({*bad, 1})[0], " at index ",
-            *bad - position_, "; expected a finite number in [", min, ", ", max, "]")),
-        v1::REASON_BAD_VALUE);
+    return BadValue(kind, tensor.name, payload_.View({*bad, 1})[0], *bad - position_, min, max);
   }
   ++taken_;
   position_ = range.end();
@@ -40,10 +37,7 @@ absl::StatusOr<SummedRows> PayloadCursor::TakeRows(const char* kind, const v1::R
       Take(kind, {rows.name(), {rows.keys_size(), static_cast<int64_t>(width)}, 0, {0, count}}));
   SummedRows summed(KeysOf(rows), width, payload_, source);
   if (const std::optional<uint64_t> key = summed.FindOverflow()) {
-    return WithReason(
-        absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(rows.name()), " repeats key ",
-                                                *key, ", whose sum is past 2^50")),
-        v1::REASON_BAD_VALUE);
+    return SumTooLarge(kind, rows.name(), *key);
   }
   return summed;
 }

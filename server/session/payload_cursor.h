@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/optim/magnitude.h"
+#include "proto/wire/magnitude.h"
 #include "server/state/dense_state.h"
 #include "server/state/table.h"
 

@@ -135,15 +135,17 @@ void RoundSum::AddRowsToWholes(const DenseState& state) {
     const std::optional<uint32_t> id = state.Find(entry.first);
     if (!id || weights_[*id] == 0) return false;
     const RowSum& sum = entry.second;
-    const bool assigned = !state.RuleOf(state.tensors()[*id]).takes_gradients();
+    const DenseTensor& tensor = state.tensors()[*id];
+    const bool assigned = !state.RuleOf(tensor).takes_gradients();
     for (size_t i = 0; i < sum.keys.size(); ++i) {
       // Values are averaged over those who pushed them, but Finish divides all rows alike.
       const auto share =
           static_cast<float>(assigned ? weights_[*id] / (weights_[*id] + sum.weights[i]) : 1);
       const float* next = sum.values.data() + i * sum.width;
-      ForEachPart({starts_[*id] + sum.keys[i] * sum.width, sum.width}, [&](Range part) {
-        for (float& value : values_.Mutable(part)) value = (value + *next++) * share;
-      });
+      ForEachPart({starts_[*id] + (sum.keys[i] - tensor.rows.first) * sum.width, sum.width},
+                  [&](Range part) {
+                    for (float& value : values_.Mutable(part)) value = (value + *next++) * share;
+                  });
     }
     return true;
   });
@@ -169,9 +171,7 @@ const storage::Record& RoundSum::Finish(const Model& model) {
     end += tensor.range.count;
   }
   for (auto& [name, sum] : rows_) {
-    const Table* table = model.tables().Find(name);
-    const Rule& rule = table != nullptr ? RuleOf(*table, model.groups())
-                                        : state.RuleOf(state.tensors()[*state.Find(name)]);
+    const Rule& rule = model.RuleNamed(name);
     for (size_t i = 0; i < sum.keys.size(); ++i) {
       const auto weight =
           static_cast<float>(rule.takes_gradients() ? total_weight_ : sum.weights[i]);

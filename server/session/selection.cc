@@ -23,6 +23,7 @@ void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups,
 
 Selection::Selection(const v1::Selection& request)
     : accumulators_(request.accumulators()),
+      bfloat16_(request.bfloat16()),
       known_tensors_(accumulators_ ? 0 : request.known_tensors()) {
   if (request.has_changed_since()) changed_since_ = request.changed_since();
   if (request.has_if_newer_than()) if_newer_than_ = request.if_newer_than();
@@ -98,19 +99,23 @@ void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
         described.set_accumulator(std::string(accumulator->name));
         state.Share(ColumnOf(slot), tensor.range, data);
       }
-    } else if (!ranges_.empty() && ranges_.back().end() == tensor.range.start) {
-      ranges_.back().count += tensor.range.count;
+      continue;
+    }
+    const bool rounded = bfloat16_ && state.RuleOf(tensor).takes_gradients();
+    if (!runs_.empty() && runs_.back().range.end() == tensor.range.start &&
+        runs_.back().rounded == rounded) {
+      runs_.back().range.count += tensor.range.count;
     } else {
-      ranges_.push_back(tensor.range);
+      runs_.push_back({tensor.range, rounded});
     }
   }
-  for (const Range range : ranges_) state.Share(kParameterColumn, range, data);
+  for (const auto& [range, rounded] : runs_) state.Share(kParameterColumn, range, data, rounded);
   lookups_.Take(model, snapshot, reply);
 }
 
 size_t Selection::FloatsBelow(size_t position) {
-  for (; ranges_passed_ < ranges_.size(); ++ranges_passed_) {
-    const Range range = ranges_[ranges_passed_];
+  for (; runs_passed_ < runs_.size(); ++runs_passed_) {
+    const Range range = runs_[runs_passed_].range;
     if (position < range.end()) {
       return floats_passed_ + (std::max(position, range.start) - range.start);
     }

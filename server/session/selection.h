@@ -26,17 +26,23 @@ class Selection {
   size_t FloatsBelow(size_t position);
 
  private:
+  struct Run {
+    Range range;
+    bool rounded;
+  };
+
   explicit Selection(const v1::Selection& request);
 
   std::optional<uint64_t> changed_since_;
   std::optional<uint64_t> if_newer_than_;
   bool accumulators_;
+  bool bfloat16_;
   uint32_t known_tensors_;
   std::vector<uint32_t> ids_;
   Lookups lookups_;
 
-  std::vector<Range> ranges_;
-  size_t ranges_passed_ = 0;
+  std::vector<Run> runs_;
+  size_t runs_passed_ = 0;
   size_t floats_passed_ = 0;
 };
 

@@ -32,6 +32,10 @@ absl::Status InMemoryError() {
       "has no checkpoints, because the server has no data directory");
 }
 
+absl::Status ReplacedError() {
+  return Refused(v1::REASON_REPLACED, "was replaced after it was opened here");
+}
+
 Session::~Session() {
   // Sent again, each gets the error that fits whatever has taken this session's place.
   pacer_.Dismiss(absl::UnavailableError("is going away"));
@@ -96,6 +100,10 @@ absl::Status Session::Join(Call& call, Clock::time_point now) {
     Hear(*workers.Find(open.worker()), call, model().step(), now);
     GS_RETURN_IF_ERROR(pacer_.Rejoin(open.worker()));
     identity.set_worker(open.worker());
+    if (model().mode().has_stale()) response.set_clock(workers.Find(open.worker())->clock);
+  } else if (model().forming() && open.worker() == model().creator() && call.connection > maker_) {
+    maker_ = call.connection;
+    call.replier->Attach(call.session());
   }
   identity.set_incarnation(model().incarnation());
   *identity.mutable_seen() = model().history().now();
@@ -230,6 +238,7 @@ absl::Status Session::TakeCheckpoint(Call& call) {
 
 void Session::Disconnect(ConnectionId connection) {
   if (suspended_) return;
+  if (connection == maker_) maker_ = kNoConnection;
   for (auto& [id, worker] : ledger_.model().workers().all()) {
     if (worker.connection != connection) continue;
     worker.connection = kNoConnection;
@@ -256,6 +265,7 @@ absl::Status Session::Flush() {
 void Session::Describe(v1::SessionInfo& info, bool brief, bool workers) const {
   model().Describe(info, brief);
   if (brief && workers) model().DescribeWorkers(info);
+  info.set_connected_workers(CountConnected());
   info.set_dropped(pacer_.dropped());
   for (v1::WorkerInfo& worker : *info.mutable_workers()) {
     worker.set_awaited(pacer_.Awaits(worker.id(), *model().workers().Find(worker.id())));
@@ -267,7 +277,7 @@ void Session::Describe(v1::SessionInfo& info, bool brief, bool workers) const {
 
 absl::Status Session::CheckHistory(const v1::Identity& identity) const {
   if (identity.incarnation() != 0 && identity.incarnation() != model().incarnation()) {
-    return Refused(v1::REASON_REPLACED, "was replaced after it was opened here");
+    return ReplacedError();
   }
   if (model().history().Includes(identity.seen())) return absl::OkStatus();
   return Refused(v1::REASON_WENT_BACK, "has gone back to step ", model().step(),

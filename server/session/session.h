@@ -38,6 +38,11 @@ class Session {
     return !pacer_.idle() &&
            model().state().parameter_count() + pacer_.row_floats() > kInlineFloats;
   }
+  // Workers, and the creator of a shard that is still forming.
+  size_t CountConnected() const {
+    return model().workers().CountConnected() +
+           (model().forming() && maker_ != kNoConnection ? 1 : 0);
+  }
   void Describe(v1::SessionInfo& info, bool brief, bool workers = false) const;
 
  private:
@@ -60,11 +65,14 @@ class Session {
   Ledger ledger_;
   Pacer pacer_;
   bool suspended_ = true;
+  ConnectionId maker_ = kNoConnection;
   Clock::time_point watched_until_;
   Clock::time_point next_measure_;
 };
 
 // For calls that need files, on a server that has none.
 absl::Status InMemoryError();
+// For a caller that names another incarnation.
+absl::Status ReplacedError();
 
 }  // namespace gradserve

@@ -12,6 +12,17 @@ namespace {
 
 absl::Status NoSuchSession() { return absl::NotFoundError("does not exist on this server"); }
 
+absl::Status CheckShard(const v1::Shard& held, const v1::Shard& wanted) {
+  if (held.count() == wanted.count() && held.index() == wanted.index()) {
+    return held.incarnation() == wanted.incarnation() ? absl::OkStatus() : ReplacedError();
+  }
+  return WithReason(absl::FailedPreconditionError(absl::StrCat(
+                        "is ", held.count() == 0 ? "whole" : ShardText(held), " on this server; ",
+                        wanted.count() == 0 ? "give the addresses of all its shards"
+                                            : "expected " + ShardText(wanted))),
+                    v1::REASON_WRONG_SHARD);
+}
+
 }  // namespace
 
 void Slot::Recover() {
@@ -38,6 +49,8 @@ absl::Status Slot::Handle(Call& call, Clock::time_point now) {
   if (!session_ || !request.has_step()) GS_RETURN_IF_ERROR(call.fault);
   if (request.has_open() && damage_.ok()) return Open(call, now);
   if (empty()) return NoSuchSession();
+  if (session_ && (request.has_shard() || !(request.has_describe() || request.has_remove())))
+    GS_RETURN_IF_ERROR(CheckShard(session_->model().shard(), request.shard()));
   if (request.has_remove()) return Remove(call);
   if (request.has_restore()) return Restore(call, now);
   if (request.checkpoint().delete_tag()) return DeleteTag(call);
@@ -54,21 +67,28 @@ absl::Status Slot::Open(Call& call, Clock::time_point now) {
   const bool may_create = open.has_settings() && !open.join_only();
   if (session_) {
     const Model& model = session_->model();
+    const v1::Shard& shard = call.request.shard();
+    // What is left of another attempt to create the shards gives way, once its maker has gone.
+    const bool unfinished = model.forming() && may_create && shard.count() != 0 &&
+                            shard.incarnation() != model.incarnation();
     const bool resent = model.creator() == open.worker();
-    if (resent || open.if_exists() <= v1::IF_EXISTS_JOIN) {
+    if (!unfinished && (resent || open.if_exists() <= v1::IF_EXISTS_JOIN)) {
+      GS_RETURN_IF_ERROR(CheckShard(model.shard(), shard));
       GS_RETURN_IF_ERROR(model.CheckJoinable(open));
       return session_->Handle(call, now);
     }
-    if (open.if_exists() == v1::IF_EXISTS_ERROR) return absl::AlreadyExistsError("already exists");
+    if (!unfinished && open.if_exists() == v1::IF_EXISTS_ERROR)
+      return absl::AlreadyExistsError("already exists");
     if (!may_create) return absl::InvalidArgumentError("replacing it takes settings and values");
-    if (const size_t working = model.workers().CountConnected(); working > 0) {
+    if (const size_t working = session_->CountConnected(); working > 0) {
       return WithReason(absl::FailedPreconditionError(absl::StrCat(
                             "cannot be replaced while workers are connected: it has ", working)),
                         v1::REASON_IN_USE);
     }
   }
   if (!may_create) return NoSuchSession();
-  GS_ASSIGN_OR_RETURN(auto model, Model::Create(open, call.payload, resources_.memory));
+  GS_ASSIGN_OR_RETURN(auto model,
+                      Model::Create(open, call.payload, resources_.memory, call.request.shard()));
   GS_RETURN_IF_ERROR(Install(Ledger::Create(std::move(model), resources_), now));
   const DenseState& state = session_->model().state();
   spdlog::info("session {} created: {} tensors, {} parameters, {}", Quote(name_),

@@ -50,16 +50,15 @@ std::vector<std::pair<const char*, std::string>> OptionsOf(const v1::Table& tabl
           {"max_rows", absl::StrCat(table.max_rows())}};
 }
 
-absl::Status CheckWidth(const v1::Rows& rows, size_t width) {
-  if (rows.width() == 0 || rows.width() == width) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("the rows for ", Quote(rows.name()), " have ",
-                                                 rows.width(), " values each; expected ", width));
+absl::Status Elsewhere(const v1::Rows& rows, uint64_t key) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("key ", key, " of ", Quote(rows.name()), " belongs to another shard"));
 }
 
 // A new table with the options of `old`, and these records.
 absl::StatusOr<std::unique_ptr<Table>> Refill(const Table& old, const v1::TableRecords& records,
                                               PayloadCursor& cursor, const Rule& rule,
-                                              MemoryBudget& memory) {
+                                              MemoryBudget& memory, uint32_t shards) {
   v1::Table held;
   old.Describe(held);
   const auto text = [](const auto& accumulator) { return accumulator.SerializeAsString(); };
@@ -67,12 +66,13 @@ absl::StatusOr<std::unique_ptr<Table>> Refill(const Table& old, const v1::TableR
       !std::ranges::equal(records.accumulators(), held.held().accumulators(), {}, text, text)) {
     return absl::InvalidArgumentError("its records have other accumulators than its rule");
   }
+  // Checked here too, so that RecordFloats cannot overflow.
   if (std::max(records.rows(), records.candidates()) > kMaxRows ||
       (records.candidates() != 0 && held.admit_after() == 1)) {
     return absl::InvalidArgumentError("its records have more rows or candidates than it can");
   }
   GS_ASSIGN_OR_RETURN(const FloatSource source, cursor.TakeRaw(RecordFloats(held.dim(), records)));
-  auto table = std::make_unique<Table>(old.options(), rule, memory);
+  auto table = std::make_unique<Table>(old.options(), rule, memory, shards);
   GS_RETURN_IF_ERROR(table->Load(records, source, rule, /*check=*/true));
   return table;
 }
@@ -110,6 +110,14 @@ absl::Status Tables::CheckRules(const Groups& groups) const {
   return absl::OkStatus();
 }
 
+absl::Status Tables::CheckKeys(const v1::Rows& rows) const {
+  if (shard_.count() == 0) return absl::OkStatus();
+  for (const uint64_t key : rows.keys()) {
+    if (ShardOfKey(key, shard_.count()) != shard_.index()) return Elsewhere(rows, key);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Tables::Compare(const v1::Table& given, std::vector<std::string>& differences) const {
   GS_ASSIGN_OR_RETURN(const v1::Table options, WithDefaults(given));
   const Table* held = Find(given.name());
@@ -143,7 +151,8 @@ absl::StatusOr<TableChange> Tables::ValidateEdit(const v1::EditRequest& edit, Pa
     if (tables_.size() + change.installed.size() == kMaxTables) {
       return absl::ResourceExhaustedError(absl::StrCat("expected at most ", kMaxTables, " tables"));
     }
-    auto table = std::make_unique<Table>(options, *groups.rules()[*group], memory);
+    auto table =
+        std::make_unique<Table>(options, *groups.rules()[*group], memory, ShardCount(shard_));
     if (!change.installed.emplace(given.name(), std::move(table)).second) {
       return InvalidTable(given.name(), "is listed twice");
     }
@@ -160,6 +169,7 @@ absl::StatusOr<TableChange> Tables::ValidateEdit(const v1::EditRequest& edit, Pa
     GS_ASSIGN_OR_RETURN(const Table* table, find(rows.name()));
     const size_t dim = table->options().dim();
     GS_RETURN_IF_ERROR(CheckWidth(rows, dim));
+    GS_RETURN_IF_ERROR(CheckKeys(rows));
     GS_ASSIGN_OR_RETURN(SummedRows values, cursor.TakeRows("table", rows, dim));
     if (std::cmp_less(values.size(), rows.keys_size())) {
       return InvalidTable(rows.name(), "is given two values for one key");
@@ -171,7 +181,7 @@ absl::StatusOr<TableChange> Tables::ValidateEdit(const v1::EditRequest& edit, Pa
   }
   for (const v1::TableRecords& records : edit.records()) {
     GS_ASSIGN_OR_RETURN(const Table* old, find(records.table()));
-    auto table = Refill(*old, records, cursor, RuleOf(*old, groups), memory);
+    auto table = Refill(*old, records, cursor, RuleOf(*old, groups), memory, ShardCount(shard_));
     if (!table.ok()) return Annotate(table.status(), "table " + Quote(records.table()));
     change.installed[records.table()] = *std::move(table);
   }
@@ -207,18 +217,18 @@ absl::StatusOr<RowOwner> FindOwner(const v1::Rows& rows, const DenseState& state
                                    const Tables& tables) {
   RowOwner owner{tables.Find(rows.name())};
   if (owner.table != nullptr) {
+    GS_RETURN_IF_ERROR(tables.CheckKeys(rows));
     owner.width = owner.table->options().dim();
   } else if (const std::optional<uint32_t> id = state.Find(rows.name())) {
     const DenseTensor& tensor = state.tensors()[owner.tensor = *id];
-    const auto count = static_cast<uint64_t>(tensor.shape.empty() ? 0 : tensor.shape[0]);
-    const auto outside =
-        std::ranges::find_if(rows.keys(), [&](uint64_t row) { return row >= count; });
-    if (tensor.shape.empty() || outside != rows.keys().end()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "tensor ", Quote(tensor.name), " has shape ", ShapeText(tensor.shape), ", and so no row ",
-          rows.keys().empty() ? 0 : static_cast<int64_t>(*outside)));
+    if (tensor.shape.empty())
+      return NoSuchRow(tensor.name, {}, rows.keys().empty() ? 0 : rows.keys(0));
+    for (const uint64_t row : rows.keys()) {
+      if (row - tensor.rows.first < tensor.rows.count) continue;
+      return std::cmp_less(row, tensor.shape[0]) ? Elsewhere(rows, row)
+                                                 : NoSuchRow(tensor.name, tensor.shape, row);
     }
-    owner.width = tensor.Row(0).count;
+    owner.width = FloatsInRow(tensor.shape);
   } else {
     std::vector<DenseTensor> known;
     for (const auto& [name, table] : tables.all()) known.push_back({name});

@@ -24,6 +24,9 @@ class Tables {
  public:
   using Map = std::map<std::string, std::unique_ptr<Table>>;
 
+  // `shard` must outlive it.
+  explicit Tables(const v1::Shard& shard) : shard_(shard) {}
+
   const Map& all() const { return tables_; }
   Table* Find(const std::string& name) const;
   size_t bytes() const;
@@ -31,6 +34,8 @@ class Tables {
 
   // A table's rows have no room for an accumulator that comes into use.
   absl::Status CheckRules(const Groups& groups) const;
+  // Fails on a key that another shard holds.
+  absl::Status CheckKeys(const v1::Rows& rows) const;
   // Appends a phrase if the session lacks `given`, or has it with other options.
   absl::Status Compare(const v1::Table& given, std::vector<std::string>& differences) const;
 
@@ -45,6 +50,7 @@ class Tables {
              Reservation& reservation);
 
  private:
+  const v1::Shard& shard_;
   Map tables_;
 };
 
@@ -57,7 +63,7 @@ struct RowOwner {
   size_t width = 0;
 };
 
-// Checks the width of `rows`, and for a tensor its keys.
+// Checks the width of `rows`, and its keys.
 absl::StatusOr<RowOwner> FindOwner(const v1::Rows& rows, const DenseState& state,
                                    const Tables& tables);
 

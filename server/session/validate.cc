@@ -14,9 +14,6 @@
 namespace gradserve {
 namespace {
 
-// Far from overflow, however long a session then runs.
-constexpr uint64_t kMaxSteps = uint64_t{1} << 62;
-
 template <typename... Parts>
 absl::Status Invalid(const char* kind, const std::string& name, const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(name), " ", parts...));
@@ -31,8 +28,9 @@ absl::Status CheckShape(const char* kind, const v1::Tensor& given, const DenseTe
 
 class EditValidator {
  public:
-  EditValidator(PayloadCursor& cursor, const DenseState& state, const Groups& groups)
-      : cursor_(cursor), state_(state), groups_(groups) {}
+  EditValidator(PayloadCursor& cursor, const DenseState& state, const Groups& groups,
+                const v1::Shard& shard)
+      : cursor_(cursor), state_(state), groups_(groups), shard_(shard) {}
 
   absl::Status Add(const v1::Tensor& given) {
     GS_RETURN_IF_ERROR(CheckName("tensor", given.name(), kMaxTensorNameBytes));
@@ -46,8 +44,10 @@ class EditValidator {
     if (const auto& first = groups_.rules()[*group]->accumulators()[0]; first && first->one_a_row) {
       return Invalid("tensor", given.name(), "has a rule that is for tables; give it another");
     }
-    DenseTensor tensor{
-        given.name(), {given.shape().begin(), given.shape().end()}, *group, Range{0, *count}};
+    const Split split(given.name(), ShapeOf(given), ShardCount(shard_));
+    DenseTensor tensor{given.name(), {given.shape().begin(), given.shape().end()}, *group};
+    tensor.rows = split.RowsOf(shard_.index());
+    tensor.range.count = tensor.rows.count * split.width();
 
     for (const std::string& alias : given.aliases()) {
       GS_RETURN_IF_ERROR(CheckName("tensor", alias, kMaxTensorNameBytes));
@@ -130,6 +130,7 @@ class EditValidator {
   PayloadCursor& cursor_;
   const DenseState& state_;
   const Groups& groups_;
+  const v1::Shard& shard_;
   DenseChange change_;
   absl::flat_hash_map<std::string, uint32_t> ids_;
   absl::flat_hash_map<uint32_t, uint32_t> moved_to_;
@@ -203,12 +204,13 @@ absl::StatusOr<StepChange> ValidateStep(const v1::StepRequest& step, const Paylo
 }
 
 absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, PayloadCursor& cursor,
-                                         const DenseState& state, const Groups& groups) {
+                                         const DenseState& state, const Groups& groups,
+                                         const v1::Shard& shard) {
   if (edit.step() > kMaxSteps) {
     return absl::InvalidArgumentError(
         absl::StrCat("the step is ", edit.step(), "; expected at most 2^62"));
   }
-  EditValidator validator(cursor, state, groups);
+  EditValidator validator(cursor, state, groups, shard);
   for (const v1::Tensor& tensor : edit.add()) GS_RETURN_IF_ERROR(validator.Add(tensor));
   for (const v1::Tensor& tensor : edit.load()) GS_RETURN_IF_ERROR(validator.Load(tensor));
   return std::move(validator).Finish();

@@ -26,7 +26,8 @@ absl::StatusOr<StepChange> ValidateStep(const v1::StepRequest& step, const Paylo
 
 // The edit's tensors. `groups` already has its settings.
 absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, PayloadCursor& cursor,
-                                         const DenseState& state, const Groups& groups);
+                                         const DenseState& state, const Groups& groups,
+                                         const v1::Shard& shard);
 // A name is a tensor's or a table's, never both.
 absl::Status CheckNamesApart(const v1::EditRequest& edit, const DenseState& state,
                              const Tables& tables);

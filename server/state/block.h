@@ -51,6 +51,7 @@ class Block {
 struct Segment {
   Block block;
   std::span<const float> values;
+  bool rounded = false;  // A reply sends them as bfloat16.
 };
 
 }  // namespace gradserve

@@ -248,10 +248,11 @@ std::vector<Segment> DenseState::ShareAll() const {
   return segments;
 }
 
-void DenseState::Share(size_t column, Range range, std::vector<Segment>& segments) const {
+void DenseState::Share(size_t column, Range range, std::vector<Segment>& segments,
+                       bool rounded) const {
   ForEachPart(range, [&](Range part) {
     const Block& block = columns_[column][part.block()];
-    segments.push_back({block, {block.data() + part.offset_in_block(), part.count}});
+    segments.push_back({block, {block.data() + part.offset_in_block(), part.count}, rounded});
   });
 }
 

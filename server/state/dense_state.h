@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "proto/wire/shards.h"
 #include "server/optim/rule.h"
 #include "server/state/dense_update.h"
 #include "server/state/payload.h"
@@ -33,11 +34,12 @@ struct DenseTensor {
   uint64_t steps = 0;
   uint64_t changed_at = 0;  // A version.
   std::vector<std::string> aliases;
+  RowRange rows;  // Those that `range` holds. In a shard, they are not all that `shape` has.
 
   // Along the first dimension, which it must have.
   Range Row(uint64_t index) const {
-    const size_t width = range.count / std::max<size_t>(shape[0], 1);
-    return {range.start + index * width, width};
+    const size_t width = range.count / std::max<size_t>(rows.count, 1);
+    return {range.start + (index - rows.first) * width, width};
   }
 };
 
@@ -115,7 +117,8 @@ class DenseState {
                     uint64_t version);
 
   // Appends the values of `range` without copying them.
-  void Share(size_t column, Range range, std::vector<Segment>& segments) const;
+  void Share(size_t column, Range range, std::vector<Segment>& segments,
+             bool rounded = false) const;
 
   // Every value, column after column, and within a column tensor after tensor.
   std::vector<Segment> ShareAll() const;

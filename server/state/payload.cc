@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "server/optim/magnitude.h"
+#include "proto/wire/magnitude.h"
 
 namespace gradserve {
 namespace {
@@ -48,9 +48,9 @@ void Payload::CopyFrom(const float* source, Range range) {
   });
 }
 
-void Payload::Share(std::vector<Segment>& segments) const {
-  ForEachPart({0, count_}, [&](Range part) {
-    segments.push_back({blocks_[part.block()], View(part)});
+void Payload::Share(Range range, bool rounded, std::vector<Segment>& segments) const {
+  ForEachPart(range, [&](Range part) {
+    segments.push_back({blocks_[part.block()], View(part), rounded});
   });
 }
 

@@ -39,8 +39,8 @@ class Payload {
     return {blocks_[part.block()].data() + part.offset_in_block(), part.count};
   }
   void CopyFrom(const float* source, Range range);
-  // Appends all of it without copying.
-  void Share(std::vector<Segment>& segments) const;
+  // Appends `range` without copying.
+  void Share(Range range, bool rounded, std::vector<Segment>& segments) const;
   // Of a scratch buffer, up to the count that it was made with.
   void Resize(size_t count) { count_ = count; }
 

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "proto/wire/flush_denormals.h"
+#include "proto/wire/magnitude.h"
 #include "proto/wire/random_id.h"
 #include "proto/wire/rows.h"
-#include "server/optim/flush_denormals.h"
-#include "server/optim/magnitude.h"
-#include "server/optim/reduce.h"
 
 namespace gradserve {
 

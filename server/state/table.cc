@@ -13,7 +13,10 @@ namespace {
 constexpr uint32_t kWaiting = kNoRow - 1;
 constexpr uint32_t kMostSteps = INT32_MAX;
 
-Expiry ExpiryOf(const v1::Table& options) { return {options.expire_after(), options.max_rows()}; }
+Expiry ExpiryOf(const v1::Table& options, uint64_t shards = 1) {
+  return {options.expire_after(),
+          static_cast<uint32_t>((options.max_rows() + shards - 1) / shards)};
+}
 
 // Calls `visit(i)` for each of `rows`, with the first `floats` of those ahead on their way to
 // cache.
@@ -45,12 +48,12 @@ void VisitRows(const RowStore& store, std::span<const uint32_t> rows, size_t flo
 
 }  // namespace
 
-Table::Table(v1::Table options, const Rule& rule, MemoryBudget& memory)
+Table::Table(v1::Table options, const Rule& rule, MemoryBudget& memory, uint32_t shards)
     : options_(std::move(options)),
       memory_(memory),
       accumulators_(rule.accumulators()),
-      rows_(RowWidth(rule, options_.dim()), ExpiryOf(options_), memory),
-      candidates_(0, ExpiryOf(options_), memory) {}
+      rows_(RowWidth(rule, options_.dim()), ExpiryOf(options_, shards), memory),
+      candidates_(0, ExpiryOf(options_, shards), memory) {}
 
 bool Table::Suits(const Rule& rule) const {
   const auto used = [](const auto& accumulator) { return accumulator.has_value(); };

@@ -35,8 +35,8 @@ struct TablePlan {
 class Table {
  public:
   // `options` have their defaults filled in. Every `rule` that is passed later must have the same
-  // accumulators as this one.
-  Table(v1::Table options, const Rule& rule, MemoryBudget& memory);
+  // accumulators as this one. One of several `shards` keeps its share of `max_rows`.
+  Table(v1::Table options, const Rule& rule, MemoryBudget& memory, uint32_t shards = 1);
 
   const v1::Table& options() const { return options_; }
   size_t size() const { return rows_.size(); }

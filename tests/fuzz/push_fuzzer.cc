@@ -12,6 +12,8 @@ const std::array kStarts = {
     Parse<v1::ExchangeRequest>(kFuzzOpen),
     Parse<v1::ExchangeRequest>("step { session: 's' identity { worker: 'a' sequence: 1 } }"),
     Parse<v1::ExchangeRequest>("edit { session: 's' }"),
+    Parse<v1::ExchangeRequest>(kFuzzOpen +
+                               std::string(" shard { index: 1 count: 2 incarnation: 1 }")),
     Parse<v1::ExchangeRequest>("edit { session: 's' set { mode { sync { workers: 1 } } } }"),
     Parse<v1::ExchangeRequest>("edit { session: 's' records { table: 't' rows: 1 } }"),
     Parse<v1::ExchangeRequest>("pull { session: 's' reply { lookups { name: 't' keys: 1 } } }"),
@@ -34,6 +36,11 @@ absl::Status Assemble(Arbitrary& input, MemoryBudget& memory, Call& call) {
         left.first(left.size() - input.ConsumeIntegralInRange<size_t>(0, left.size()));
     const size_t split = input.ConsumeIntegralInRange<size_t>(0, data.size());
     chunk.set_offset(input.Byte() < 240 ? call.payload.received_bytes() : input.Integer());
+    if (input.Byte() >= 224) {
+      v1::Packing& packing = *chunk.add_packing();
+      packing.set_encoding(static_cast<v1::Encoding>(input.Byte() % 5));
+      packing.set_count(input.Integer());
+    }
     left = left.subspan(data.size());
     chunk.set_more(left.empty() == (input.Byte() >= 240));
     GS_RETURN_IF_ERROR(

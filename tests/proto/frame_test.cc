@@ -57,20 +57,24 @@ TEST(Frame, AgreesWithProtobufOnWhichTruncationsAreValid) {
 }
 
 TEST(Frame, WritesOrdinaryProtobuf) {
-  const std::string small = "small";
-  const std::string large(5000, 'L');
+  const std::vector<float> small(5, 1.5F);
+  const std::vector<float> large(5000, -2.5F);
+  const auto text = [](const std::vector<float>& values) {
+    return std::string(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  };
   FrameWriter writer;
-  writer.Copy(std::as_bytes(std::span(small)));
-  writer.Share(grpc::Slice(large));
-  writer.Copy(std::as_bytes(std::span(large)));
-  writer.Copy(std::as_bytes(std::span(small)));
+  writer.Copy({small});
+  writer.Share(grpc::Slice(text(large)));
+  writer.Copy({large});
+  writer.Copy({small});
   v1::ExchangeResponse response;
   response.set_more(true);
   grpc::Slice bytes;
   ASSERT_TRUE(writer.Finish(response).DumpToSingleSlice(&bytes).ok());
   ASSERT_TRUE(response.ParseFromArray(bytes.begin(), static_cast<int>(bytes.size())));
   EXPECT_TRUE(response.more());
-  EXPECT_EQ(response.data(), small + large + large + small);
+  EXPECT_EQ(response.data(), text(small) + text(large) + text(large) + text(small));
+  EXPECT_TRUE(response.packing().empty());
 }
 
 }  // namespace

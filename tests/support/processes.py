@@ -109,3 +109,7 @@ def is_running(pid):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[0] != "Z"
     return False
+
+
+def addresses(servers):
+    return [server.address for server in servers]

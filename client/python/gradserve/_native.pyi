@@ -21,6 +21,7 @@ class Session:
     global_step: int
     diverged: bool
     dropped: bool
+    partly_applied: bool
     setbacks: int
     worker: str
     def step(
@@ -88,6 +89,7 @@ class Client:
         step: int,
         scheduled: Sequence[str],
         tables: Sequence[str],
+        wire: int,
         /,
     ) -> Session: ...
     def list(self) -> builtins.list[str]: ...

@@ -16,10 +16,12 @@ from gradserve.session import Session, group_tensors
 from gradserve.tables import Table, tables_to_json
 
 IfExists = Literal["join", "error", "replace"]
+Wire = Literal["float32", "bfloat16", "int8"]
+Address = str | Sequence[str]
 
 
 class Client:
-    """A server that has answered. Threads may share it; each session has its own connection."""
+    """Servers that have answered. Threads may share it; each session has its own connection."""
 
     def __init__(self, address: str, native: _native.Client) -> None:
         self.address = address
@@ -39,6 +41,7 @@ class Client:
         schedule: Schedule | None = None,
         if_exists: IfExists = "join",
         role: Literal["worker", "reader"] = "worker",
+        wire: Wire = "float32",
     ) -> Session:
         """Creates a session, or joins one whose settings and shapes agree with those given.
 
@@ -53,6 +56,8 @@ class Client:
             schedule: Moves the learning rate by the global step.
             if_exists: "replace" starts afresh, and is refused while other workers are connected.
             role: A reader can only pull, and is never waited for.
+            wire: How this worker's steps travel. "bfloat16" halves the bytes. "int8" sends
+                gradients in a byte each, and gets parameters as bfloat16. Other calls stay exact.
         """
         rules, tensors = group_tensors(params or {}, groups or {})
         if optimizer is not None:
@@ -60,7 +65,9 @@ class Client:
         reader = as_choice("role", role, ("worker", "reader")) == 2
         controls = controls_to_json(mode, durability, clip_norm, schedule)
         keyed = tables_to_json(tables, rules)
-        return self._open(name, rules, tensors, controls, if_exists, reader=reader, tables=keyed)
+        return self._open(
+            name, rules, tensors, controls, if_exists, reader=reader, tables=keyed, wire=wire
+        )
 
     def sessions(self) -> list[SessionInfo]:
         """Every session, by name."""
@@ -117,6 +124,7 @@ class Client:
         step: int = 0,
         scheduled: Sequence[str] = (),
         tables: Sequence[str] = (),
+        wire: Wire = "float32",
     ) -> Session:
         native = self._native.open(
             as_name("the session's name", name),
@@ -129,18 +137,19 @@ class Client:
             step,
             scheduled,
             tables,
+            as_choice("wire", wire, ("float32", "bfloat16", "int8")),
         )
         return Session(name, native, self._native)
 
 
 def connect(
-    address: str = "127.0.0.1:7470",
+    address: Address = "127.0.0.1:7470",
     *,
     credentials: str | os.PathLike[str] | None = None,
     timeout: float = 10,
     reconnect_timeout: float = 120,
 ) -> Client:
-    """Reaches the server at HOST:PORT.
+    """Reaches the server at HOST:PORT. A list, or commas, shard each new session over several.
 
     Args:
         credentials: The file for a server that needs a token. By default, GRADSERVE_CREDENTIALS.
@@ -148,8 +157,12 @@ def connect(
         reconnect_timeout: How many seconds a later call keeps reconnecting and resending after it
             has lost the server. A change that is resent is applied once.
     """
+    listed = (
+        address if isinstance(address, Sequence) and not isinstance(address, str) else [address]
+    )
+    address = ",".join(as_name("the address", each) for each in listed)
     native = _native.connect(
-        as_name("the address", address),
+        address,
         as_number("timeout", timeout),
         as_number("reconnect_timeout", reconnect_timeout),
         None if credentials is None else as_path(credentials),

@@ -1,4 +1,4 @@
-"""Every failure is an `Error`. A call that is refused changes nothing on the server."""
+"""Every failure is an `Error`. A call that a server refuses changes nothing there."""
 
 
 class Error(Exception):
@@ -26,7 +26,7 @@ class AlreadyExistsError(Error):
 
 
 class MismatchError(Error):
-    """The settings or tensors differ from those of the session."""
+    """The settings, the tensors or the list of shards differ from those of the session."""
 
 
 class InUseError(Error):
@@ -43,6 +43,10 @@ class SessionLostError(Error):
 
 class WentBackError(Error):
     """After a restore or a crash, the session has lost changes seen here. Pull, and carry on."""
+
+
+class PartlyAppliedError(Error):
+    """Some shards applied the change, and another refused it or was lost, as the message says."""
 
 
 class DamagedError(Error):
@@ -73,6 +77,8 @@ _BY_CAUSE: dict[str, type[Error]] = {
     "REASON_IN_USE": InUseError,
     "REASON_MOVED_ON": MovedOnError,
     "REASON_WENT_BACK": WentBackError,
+    "REASON_WRONG_SHARD": MismatchError,
+    "REASON_PARTLY_APPLIED": PartlyAppliedError,
     "DATA_LOSS": DamagedError,
     "DEADLINE_EXCEEDED": TimedOutError,
     "INVALID_ARGUMENT": InvalidArgumentError,

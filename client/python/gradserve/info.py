@@ -36,6 +36,7 @@ class SessionInfo:
         step: The number of optimizer steps.
         groups: Each group's rule and options. The default optimizer is the group "".
         tensors, tables: Empty in a listing.
+        shards: How many servers it is spread over.
         workers: How many are connected.
         diverged: Whether a parameter has saturated at 2**50.
         dropped: Gradients that came too late, since the server started.
@@ -50,6 +51,7 @@ class SessionInfo:
     groups: dict[str, Rule]
     tensors: dict[str, TensorInfo]
     tables: dict[str, TableInfo]
+    shards: int
     workers: int
     diverged: bool
     loss: float | None
@@ -86,6 +88,7 @@ def parse_info(text: str) -> SessionInfo:
             )
             for t in info["tables"]
         },
+        shards=info.get("shard", {}).get("count", 1),
         workers=int(info["connected_workers"]),
         diverged=info["diverged"],
         loss=float(info["loss"]) if "loss" in info else None,

@@ -87,8 +87,13 @@ class Session:
 
     @property
     def dropped(self) -> bool:
-        """Whether the last step's gradients came too late, and were not applied."""
+        """Whether the last step's gradients came too late, and were not applied on every shard."""
         return self._native.dropped
+
+    @property
+    def partly_applied(self) -> bool:
+        """Whether some shards dropped the last step's gradients, and the others applied them."""
+        return self._native.partly_applied
 
     @property
     def worker(self) -> str:

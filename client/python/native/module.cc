@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "client/cpp/client.h"
 #include "client/cpp/transfer.h"
 #include "client/python/native/convert.h"
@@ -18,8 +19,9 @@ using client::Client;
 
 Client Connect(const std::string& address, double connect_timeout, double reconnect_timeout,
                const std::optional<std::string>& credentials) {
-  if (uint32_t port = 0; absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port)) {
-    GuardAgainstFork(port);
+  for (const auto each : absl::StrSplit(address, ',')) {
+    if (uint32_t port = 0; absl::SimpleAtoi(each.substr(each.rfind(':') + 1), &port))
+      GuardAgainstFork(port);
   }
   std::optional<Client> client;
   Wait([&](const Interrupt& interrupt) {
@@ -34,7 +36,7 @@ std::unique_ptr<SharedSession> Open(const Client& self, const std::string& name,
                                     nb::handle parameters, int if_exists, bool reader,
                                     nb::handle load, uint64_t step,
                                     std::vector<std::string> scheduled,
-                                    const std::vector<std::string>& tables) {
+                                    const std::vector<std::string>& tables, int wire) {
   nb::list owners;
   client::OpenOptions options{ToSettings(rules, settings),
                               ToUploads(parameters, owners),
@@ -44,6 +46,7 @@ std::unique_ptr<SharedSession> Open(const Client& self, const std::string& name,
                               step,
                               std::move(scheduled)};
   options.tables = ToTables(tables);
+  options.wire = static_cast<v1::Encoding>(wire);
   std::unique_ptr<client::Session> session;
   Wait(
       [&](const Interrupt& interrupt) {

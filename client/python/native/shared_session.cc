@@ -235,7 +235,13 @@ void BindSession(nb::module_& module) {
       .def_prop_ro("global_step", [](SharedSession& self) { return self.step.load(); })
       .def_prop_ro("worker", [](SharedSession& self) { return self.opened().worker(); })
       .def_prop_ro("setbacks", [](SharedSession& self) { return self.setbacks.load(); })
-      .def_prop_ro("dropped", [](SharedSession& self) { return self.dropped.load(); })
+      .def_prop_ro("dropped",
+                   [](SharedSession& self) {
+                     return self.outcome == v1::OUTCOME_DROPPED ||
+                            self.outcome == v1::OUTCOME_PARTLY_APPLIED;
+                   })
+      .def_prop_ro("partly_applied",
+                   [](SharedSession& self) { return self.outcome == v1::OUTCOME_PARTLY_APPLIED; })
       .def_prop_ro("diverged", [](SharedSession& self) { return self.diverged.load(); });
 }
 

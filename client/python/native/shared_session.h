@@ -37,7 +37,7 @@ class SharedSession {
           step = session_->step();
           diverged = session_->diverged();
           if (ReasonOf(status) == v1::REASON_WENT_BACK) ++setbacks;
-          dropped = session_->outcome() == v1::OUTCOME_DROPPED;
+          outcome = session_->outcome();
           if (steps) missing = session_->missing();
           return status;
         },
@@ -52,7 +52,7 @@ class SharedSession {
   std::atomic<uint64_t> version;
   std::atomic<uint64_t> step;
   std::atomic<bool> diverged;
-  std::atomic<bool> dropped = false;
+  std::atomic<v1::Outcome> outcome = v1::OUTCOME_UNSPECIFIED;
   std::atomic<int> setbacks = 0;  // How often the session has gone back.
 
  private:

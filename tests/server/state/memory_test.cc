@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "server/optim/magnitude.h"
+#include "proto/wire/magnitude.h"
 #include "server/state/memory_budget.h"
 #include "server/state/payload.h"
 

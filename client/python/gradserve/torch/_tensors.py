@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gradserve._arrays import Upload
-from gradserve.client import Client, IfExists, connect
+from gradserve.client import Address, Client, IfExists, Wire, connect
 from gradserve.controls import controls_to_json
 from gradserve.errors import InvalidArgumentError, MismatchError, UnsupportedError
 from gradserve.modes import Mode, Solo
@@ -38,7 +38,7 @@ class Tensors:
 
     def __init__(
         self,
-        address: str | Client,
+        address: Address | Client,
         name: str,
         model: torch.nn.Module | None,
         groups: list[ParamGroup],
@@ -93,6 +93,7 @@ class Tensors:
         load: Sequence[Upload] = (),
         step: int = 0,
         scheduled: Sequence[str] = (),
+        wire: Wire,
         **controls: Any,
     ) -> Worker:
         rules, tables = dict(rules), []
@@ -108,7 +109,7 @@ class Tensors:
         def attempt(mode: Mode) -> Session:
             return self.client._open(
                 self._name, rules, tensors, controls_to_json(mode, **controls), if_exists,
-                load=load, step=step, scheduled=scheduled, tables=tables,
+                load=load, step=step, scheduled=scheduled, tables=tables, wire=wire,
             )  # fmt: skip
 
         mode = Solo() if mode is None else mode

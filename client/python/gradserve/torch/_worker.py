@@ -7,7 +7,14 @@ from collections.abc import Sequence
 import torch
 
 from gradserve._arrays import Upload
-from gradserve.errors import Error, MovedOnError, UnavailableError, UnsupportedError, WentBackError
+from gradserve.errors import (
+    Error,
+    MovedOnError,
+    PartlyAppliedError,
+    UnavailableError,
+    UnsupportedError,
+    WentBackError,
+)
 from gradserve.optimizers import Rule
 from gradserve.session import Session
 from gradserve.torch._replica import Replica
@@ -144,7 +151,7 @@ class Worker:
                     self.version, weight, loss, skip,
                 )  # fmt: skip
             except Error as error:
-                self._torn = isinstance(error, UnavailableError)
+                self._torn = isinstance(error, UnavailableError | PartlyAppliedError)
                 raise
         except WentBackError:
             self.pull()

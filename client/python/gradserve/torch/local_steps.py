@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import torch
 
 from gradserve._arrays import as_count, as_number
-from gradserve.client import Client, IfExists
+from gradserve.client import Address, Client, IfExists, Wire
 from gradserve.controls import Durability, Schedule
 from gradserve.errors import InvalidArgumentError, UnsupportedError
 from gradserve.modes import Mode
@@ -34,7 +34,7 @@ class LocalSteps(torch.optim.Optimizer):
         self,
         model: torch.nn.Module,
         inner_optimizer: torch.optim.Optimizer,
-        address: str | Client,
+        address: Address | Client,
         name: str,
         *,
         every: int,
@@ -44,6 +44,7 @@ class LocalSteps(torch.optim.Optimizer):
         durability: Durability | None = None,
         clip_norm: float | None = None,
         schedule: Schedule | None = None,
+        wire: Wire = "float32",
     ) -> None:
         self._every = as_count("every", every)
         if self._every == 0:
@@ -61,7 +62,7 @@ class LocalSteps(torch.optim.Optimizer):
         ]
         self._worker = self._tensors.open(
             {"": rule_of(outer)}, mode, if_exists,
-            durability=durability, clip_norm=clip_norm, schedule=schedule,
+            durability=durability, clip_norm=clip_norm, schedule=schedule, wire=wire,
         )  # fmt: skip
         self.session: Session = self._worker.session
         if not self.session.created:

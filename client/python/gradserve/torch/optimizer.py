@@ -10,7 +10,7 @@ import torch
 
 from gradserve import controls
 from gradserve._arrays import Upload, as_count, as_number
-from gradserve.client import Client, IfExists
+from gradserve.client import Address, Client, IfExists, Wire
 from gradserve.errors import InvalidArgumentError, MovedOnError, UnsupportedError
 from gradserve.modes import Mode, Stale, Sync
 from gradserve.optimizers import Rule
@@ -32,18 +32,18 @@ class RemoteOptimizer(torch.optim.Optimizer):
     A later one takes the session's weights. Use this object from then on, not `optimizer`.
 
     Args:
-        address: HOST:PORT, or a `Client`.
+        address: HOST:PORT, a list of shards, or a `Client`.
         name: The session's name.
         model: Names the tensors by their `state_dict` keys, and keeps buffers and untrained
             parameters on the server too. Without it, a restart loses BatchNorm's statistics.
         mode: How several workers are combined. Without one, only one worker may push.
-        if_exists, durability, clip_norm, schedule: As in `Client.open`.
+        if_exists, durability, clip_norm, schedule, wire: As in `Client.open`.
     """
 
     def __init__(
         self,
         optimizer: torch.optim.Optimizer,
-        address: str | Client,
+        address: Address | Client,
         name: str,
         *,
         model: torch.nn.Module | None = None,
@@ -52,6 +52,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
         durability: controls.Durability | None = None,
         clip_norm: float | None = None,
         schedule: controls.Schedule | None = None,
+        wire: Wire = "float32",
     ) -> None:
         _rules.check_supported(optimizer)
         super().__init__(optimizer.param_groups, optimizer.defaults)
@@ -75,7 +76,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
         self._worker = tensors.open(
             rules, mode, if_exists, load=load, step=step,
             scheduled=_rules.SCHEDULED if self._options.has_scheduler or load else (),
-            durability=durability, clip_norm=clip_norm, schedule=schedule,
+            durability=durability, clip_norm=clip_norm, schedule=schedule, wire=wire,
         )  # fmt: skip
         self.session: Session = self._worker.session
         self._compared_at: int | None = 0  # The setback after which the options were last compared.

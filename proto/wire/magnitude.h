@@ -1,9 +1,11 @@
-// The bound that keeps every stored number finite, and the pass that checks it.
+// The bound that keeps every stored number finite, and the passes that measure values.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 #include <span>
+
+#include "proto/wire/isa.h"
 
 namespace gradserve {
 
@@ -16,5 +18,8 @@ constexpr int32_t MagnitudeBits(float value) { return std::bit_cast<int32_t>(val
 
 // Whether no value is NaN or past kMaxMagnitude.
 bool WithinBound(std::span<const float> values);
+
+// The same bits on every instruction set.
+double SumOfSquares(std::span<const float> values, Isa isa = BestIsa());
 
 }  // namespace gradserve

@@ -1,4 +1,4 @@
-#include "server/optim/isa.h"
+#include "proto/wire/isa.h"
 
 namespace gradserve {
 
