@@ -1,5 +1,6 @@
 file(GLOB_RECURSE library CONFIGURE_DEPENDS cpp/*.cc)
 add_library(gradserve_client STATIC ${library})
+vectorize(cpp/shards/check.cc)
 target_link_libraries(gradserve_client PUBLIC gradserve_service Eigen3::Eigen
                       PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 

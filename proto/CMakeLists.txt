@@ -28,7 +28,7 @@ generate(messages cpp gradserve/v1/optimizer gradserve/v1/table gradserve/v1/ses
          gradserve/v1/calls server/storage/format)
 add_library(gradserve_messages STATIC ${messages}
             wire/credentials.cc wire/isa.cc wire/magnitude.cc wire/options.cc wire/packing.cc
-            wire/posix.cc wire/shape.cc wire/shards.cc wire/status.cc wire/text.cc)
+            wire/posix.cc wire/rows.cc wire/shape.cc wire/shards.cc wire/status.cc wire/text.cc)
 vectorize(wire/magnitude.cc wire/packing.cc)
 target_include_directories(gradserve_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_features(gradserve_messages PUBLIC cxx_std_20)

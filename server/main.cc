@@ -65,7 +65,7 @@ int Serve(const ServerOptions& options, pid_t parent) {
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  KeepFreedBuffers();
+  PrepareForGrpc();
   // Each of glibc's arenas keeps tens of MiB of freed buffers.
   mallopt(M_ARENA_MAX,
           static_cast<int>(std::clamp<size_t>(options.max_memory >> 28, 1, 4 * options.threads)));

@@ -115,6 +115,9 @@ build_with_conda() {
 # The benchmarks' peers get their own environment, since they pin other versions than the tests.
 install_peers() {
   [[ -x build/peers/bin/python ]] || "$PYTHON" -m venv build/peers
+  # Ray's actor uses the tests' PyTorch. This path comes after the peers' own.
+  local site='import site; print(site.getsitepackages()[0])'
+  "$PYTHON" -c "$site" >"$(build/peers/bin/python -c "$site")/tests.pth"
   build/peers/bin/python -m pip install -q --disable-pip-version-check -r tests/bench/peers.txt
 }
 

@@ -55,7 +55,7 @@ Channel::Channel(const Endpoint& endpoint)
                                         Arguments(endpoint))) {
   if (endpoint.security == Endpoint::Security::kTls)
     context.AddMetadata("authorization", "Bearer " + endpoint.credentials.token);
-  KeepFreedBuffers();
+  PrepareForGrpc();
 }
 
 Queue::~Queue() {

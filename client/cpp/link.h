@@ -22,6 +22,13 @@ struct Leg {
   absl::Status status;         // A refusal too.
 };
 
+inline std::vector<Leg> LegsTo(std::span<const size_t> servers, std::span<Request> requests) {
+  std::vector<Leg> legs;
+  legs.reserve(servers.size());
+  for (const size_t server : servers) legs.push_back({server, &requests[legs.size()]});
+  return legs;
+}
+
 class Link {
  public:
   Link(std::vector<Endpoint> endpoints, ClientOptions options);

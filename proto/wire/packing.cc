@@ -112,8 +112,8 @@ void Pack(const Values& values, std::byte* into, Isa isa) {
                   into + PackedBytes(v1::ENCODING_INT8, start));
       }
     });
-  } else {
-    std::ranges::copy(std::as_bytes(values.floats), into);
+  } else if (count != 0) {
+    std::memcpy(into, floats, count * sizeof(float));
   }
 }
 

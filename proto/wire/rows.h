@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "gradserve/v1/table.pb.h"
 
@@ -38,5 +39,9 @@ constexpr uint64_t MixBits(uint64_t x) {
   x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
   return x ^ (x >> 31);
 }
+
+// Numbers the different keys in the order in which they first appear, and returns each one's
+// number.
+std::vector<uint32_t> NumberKeys(std::span<const uint64_t> keys);
 
 }  // namespace gradserve

@@ -26,6 +26,12 @@ absl::Status Annotate(const absl::Status& status, const std::string& context) {
                     ReasonOf(status));
 }
 
+absl::Status MovedOnError(uint64_t version, uint64_t expected) {
+  return WithReason(absl::FailedPreconditionError(
+                        absl::StrCat("has moved on to version ", version, "; expected ", expected)),
+                    v1::REASON_MOVED_ON);
+}
+
 v1::Error ToError(const absl::Status& status) {
   v1::Error error;
   error.set_code(static_cast<int>(status.code()));

@@ -34,6 +34,8 @@ v1::Reason ReasonOf(const absl::Status& status);
 // Puts "context: " before the message of an error, and keeps its code and reason.
 absl::Status Annotate(const absl::Status& status, const std::string& context);
 
+absl::Status MovedOnError(uint64_t version, uint64_t expected);
+
 v1::Error ToError(const absl::Status& status);
 absl::Status FromError(const v1::Error& error);
 

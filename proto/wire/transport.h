@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "absl/synchronization/mutex.h"
 #include "proto/wire/frame.h"
 
 namespace gradserve {
@@ -29,6 +30,12 @@ inline constexpr auto kTransportArguments = std::to_array<std::pair<const char*,
 inline void KeepFreedBuffers() {
   void* volatile block = std::malloc(16 << 20);
   std::free(block);
+}
+
+// Call before gRPC is used. Debian's Abseil checks each lock for cycles, under one global lock.
+inline void PrepareForGrpc() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  KeepFreedBuffers();
 }
 
 }  // namespace gradserve

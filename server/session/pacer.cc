@@ -169,6 +169,11 @@ void Pacer::Leave(const std::string& id) {
   if (!ledger_.Commit(std::move(record)).ok()) worker->member = false;
 }
 
+void Pacer::SetAside(const std::string& id) {
+  if (Worker* worker = model_.workers().Find(id)) worker->hung = true;
+  Leave(id);
+}
+
 std::optional<Clock::time_point> Pacer::Advance(Clock::time_point now) {
   if (!IsPaced(model_.mode())) return std::nullopt;
   const Wake lease = ExpireLeases(now);
@@ -273,9 +278,8 @@ void Pacer::DropHung(std::optional<uint64_t> behind_clock) {
     if (!hung) continue;
     spdlog::warn("session {}: going on without worker {}, which is alive but has not pushed",
                  Quote(model_.name()), Quote(id));
-    worker.hung = true;
     missing_.push_back(id);
-    Leave(id);
+    SetAside(id);
   }
 }
 

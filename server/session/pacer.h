@@ -28,6 +28,8 @@ class Pacer {
   // Makes a worker a member again, if the mode has members.
   absl::Status Rejoin(const std::string& id);
   void Leave(const std::string& id);
+  // As Leave, but no heartbeat brings it back.
+  void SetAside(const std::string& id);
 
   // Ends the leases and the waits that are due. Call it after every event, and again by the time
   // that it returns.

@@ -98,6 +98,7 @@ absl::Status Session::Join(Call& call, Clock::time_point now) {
       GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record)).status());
     }
     Hear(*workers.Find(open.worker()), call, model().step(), now);
+    workers.Find(open.worker())->hung = false;
     GS_RETURN_IF_ERROR(pacer_.Rejoin(open.worker()));
     identity.set_worker(open.worker());
     if (model().mode().has_stale()) response.set_clock(workers.Find(open.worker())->clock);
@@ -123,7 +124,12 @@ absl::Status Session::Step(Call& call, Clock::time_point now) {
   const v1::StepRequest& step = call.request.step();
   if (suspended_ && IsPaced(model().mode()))
     return absl::UnavailableError("the server is stopping");
-  GS_RETURN_IF_ERROR(CheckHistory(step.identity()));
+  if (absl::Status known = CheckHistory(step.identity()); !known.ok()) {
+    // The other shards may hold this push for as long as it takes this one to catch up.
+    if (model().shard().count() != 0 && ReasonOf(known) == v1::REASON_WENT_BACK)
+      pacer_.SetAside(step.identity().worker());
+    return known;
+  }
   GS_ASSIGN_OR_RETURN(Worker* const worker, Identify(step.identity(), call, now));
   GS_RETURN_IF_ERROR(CheckSolo(step.identity().worker()));
   if (now < watched_until_ && now >= next_measure_) {
@@ -176,8 +182,7 @@ absl::Status Session::Edit(Call& call, Clock::time_point now) {
 
 absl::Status Session::CheckEdit(const v1::EditRequest& edit, const Worker* editor) {
   if (edit.has_if_version() && edit.if_version() != model().version()) {
-    return Refused(v1::REASON_MOVED_ON, "has moved on to version ", model().version(),
-                   "; expected ", edit.if_version());
+    return MovedOnError(model().version(), edit.if_version());
   }
   const size_t own = editor != nullptr && editor->connection != kNoConnection ? 1 : 0;
   const v1::Mode::KindCase kind = edit.set().mode().kind_case();

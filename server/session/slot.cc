@@ -49,7 +49,7 @@ absl::Status Slot::Handle(Call& call, Clock::time_point now) {
   if (!session_ || !request.has_step()) GS_RETURN_IF_ERROR(call.fault);
   if (request.has_open() && damage_.ok()) return Open(call, now);
   if (empty()) return NoSuchSession();
-  if (session_ && (request.has_shard() || !(request.has_describe() || request.has_remove())))
+  if (session_ && (request.has_shard() || !request.has_describe()))
     GS_RETURN_IF_ERROR(CheckShard(session_->model().shard(), request.shard()));
   if (request.has_remove()) return Remove(call);
   if (request.has_restore()) return Restore(call, now);
@@ -79,6 +79,7 @@ absl::Status Slot::Open(Call& call, Clock::time_point now) {
     }
     if (!unfinished && open.if_exists() == v1::IF_EXISTS_ERROR)
       return absl::AlreadyExistsError("already exists");
+    if (shard.count() == 0) GS_RETURN_IF_ERROR(CheckShard(model.shard(), shard));
     if (!may_create) return absl::InvalidArgumentError("replacing it takes settings and values");
     if (const size_t working = session_->CountConnected(); working > 0) {
       return WithReason(absl::FailedPreconditionError(absl::StrCat(

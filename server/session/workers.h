@@ -24,7 +24,7 @@ struct Worker {
   uint64_t staleness = 0;
   std::optional<uint64_t>
       pushed_at;      // The session's step after its last push, or when first heard.
-  bool hung = false;  // It ran out a timeout, so only a push makes it a member again.
+  bool hung = false;  // Only a push or an Open makes it a member again.
 };
 
 class Workers {

@@ -1,11 +1,9 @@
 #include "server/state/summed_rows.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "proto/wire/flush_denormals.h"
 #include "proto/wire/magnitude.h"
-#include "proto/wire/random_id.h"
 #include "proto/wire/rows.h"
 
 namespace gradserve {
@@ -15,23 +13,17 @@ SummedRows::SummedRows(std::span<const uint64_t> keys, size_t width, const Paylo
     : width_(width) {
   keys_.reserve(keys.size());
   rows_.reserve(keys.size());
-  // Open addressing on a sparse table takes a third of the time of a general map.
-  static const uint64_t salt = RandomId();
-  std::vector<uint32_t> places(std::bit_ceil(4 * keys.size()));
-  const size_t mask = places.size() - 1;
   std::vector<std::pair<uint32_t, Range>> to_add;
-  for (const uint64_t key : keys) {
-    const Range row{std::exchange(source, source + width), width};
-    size_t place = MixBits(key ^ salt) & mask;
-    while (places[place] != 0 && keys_[places[place] - 1] != key) place = (place + 1) & mask;
-    if (places[place] == 0) {
+  const std::vector<uint32_t> numbers = NumberKeys(keys);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Range row{source + i * width, width};
+    if (numbers[i] == size()) {
       const bool whole = width != 0 && row.offset_in_block() + width <= kBlockFloats;
-      keys_.push_back(key);
+      keys_.push_back(keys[i]);
       rows_.push_back(whole ? payload.View(row).data() : nullptr);
-      places[place] = keys_.size();
       if (whole) continue;
     }
-    to_add.emplace_back(places[place] - 1, row);
+    to_add.emplace_back(numbers[i], row);
   }
   if (to_add.empty()) return;
 

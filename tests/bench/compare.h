@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,12 @@ inline std::vector<Timing> Compare(const std::vector<std::function<void()>>& con
     timings.push_back({Median(seconds[i]), Median(ratios[i])});
   }
   return timings;
+}
+
+// For timing.py: for each number of seconds on stdin, prints the median `step` over that long.
+inline void ServeTimer(const std::function<void()>& step) {
+  for (double slice = 0; std::cin >> slice;)
+    std::cout << Compare({step}, 1, slice)[0].seconds << std::endl;
 }
 
 }  // namespace gradserve

@@ -1,4 +1,5 @@
 // Each rule on one core, against a loop that only reads and writes the same memory.
+// With a rule and a size as arguments, it is a timer for rule_bench.py.
 #include <sys/mman.h>
 
 #include <cstdio>
@@ -35,18 +36,29 @@ void Touch(const float* gradient, std::array<float*, 4> arrays, size_t count) {
 
 constexpr std::array kTouch = {Touch<0>, Touch<0, 1>, Touch<0, 1, 2>, Touch<0, 1, 2, 3>};
 
-void Measure(const Variant& variant, const float* gradient, const std::array<float*, 4>& arrays,
-             size_t count) {
-  auto optimizer = Parse<v1::Optimizer>(variant.optimizer);
-  const std::shared_ptr<const Rule> rule = Rule::Make(optimizer).value();
+// Sets `used` to the number of accumulators.
+Operands Prepare(const Rule& rule, const float* gradient, const std::array<float*, 4>& arrays,
+                 size_t count, size_t& used) {
   Operands operands{.count = count, .gradient = gradient, .parameter = {arrays[0], arrays[0]}};
-  size_t used = 0;
   for (size_t slot = 0; slot < kSlots; ++slot) {
-    if (!rule->accumulators()[slot]) continue;
+    if (!rule.accumulators()[slot]) continue;
     ++used;
     operands.slots[slot] = {arrays[used], arrays[used]};
   }
   for (float* array : arrays) std::fill_n(array, count, 1);
+  return operands;
+}
+
+std::shared_ptr<const Rule> RuleOf(const char* text) {
+  auto optimizer = Parse<v1::Optimizer>(text);
+  return Rule::Make(optimizer).value();
+}
+
+void Measure(const Variant& variant, const float* gradient, const std::array<float*, 4>& arrays,
+             size_t count) {
+  const std::shared_ptr<const Rule> rule = RuleOf(variant.optimizer);
+  size_t used = 0;
+  const Operands operands = Prepare(*rule, gradient, arrays, count, used);
   // Small sizes repeat, so that reading the clock does not count.
   const size_t repeats = std::max<size_t>(1, (1 << 16) / count);
   const auto repeated = [repeats](auto body) {
@@ -65,13 +77,21 @@ void Measure(const Variant& variant, const float* gradient, const std::array<flo
 }  // namespace
 }  // namespace gradserve
 
-int main() {
+int main(int argc, char** argv) {
   using namespace gradserve;
   float* gradient = Allocate();
   const std::array arrays = {Allocate(), Allocate(), Allocate(), Allocate()};
   std::mt19937 random(1);
   std::normal_distribution<float> normal;
-  std::generate_n(gradient, kLargest, [&] { return normal(random); });
+  const size_t largest = argc == 3 ? std::stoull(argv[2]) : kLargest;
+  std::generate_n(gradient, largest, [&] { return normal(random); });
+  if (argc == 3) {
+    const std::shared_ptr<const Rule> rule = RuleOf(argv[1]);
+    size_t used = 0;
+    const Operands operands = Prepare(*rule, gradient, arrays, largest, used);
+    ServeTimer([&] { rule->Update(operands); });
+    return 0;
+  }
 
   std::printf("%s kernels: 10^9 parameters a second, and time as a ratio to the touching loop\n",
               IsaName(BestIsa()).data());

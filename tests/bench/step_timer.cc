@@ -1,15 +1,16 @@
-// The C++ side of python_bench.py: step_timer ADDRESS SIZE. For each number of seconds on stdin,
-// steps for that long and prints the median time.
-#include <iostream>
-
+// A timer for the Python benchmarks: step_timer ADDRESS SIZE. The address "echo" times the floor.
 #include "tests/bench/compare.h"
+#include "tests/bench/echo.h"
 #include "tests/bench/model.h"
 
 int main(int /*argc*/, char** argv) {
-  const gradserve::Model model(argv[2]);
-  const auto session = model.Open(argv[1]);
-  for (double slice = 0; std::cin >> slice;) {
-    std::cout << gradserve::Compare({[&] { model.Step(*session); }}, 1, slice)[0].seconds
-              << std::endl;
+  using namespace gradserve;
+  Model model(argv[2]);
+  if (argv[1] == std::string("echo")) {
+    const Echo echo(model.gradient.size() * sizeof(float), /*polls=*/false);
+    ServeTimer([&] { echo.RoundTrip(model.gradient, model.parameter); });
+  } else {
+    const auto session = model.Open(argv[1]);
+    ServeTimer([&] { model.Step(*session); });
   }
 }

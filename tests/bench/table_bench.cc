@@ -1,8 +1,7 @@
 // A table on one core, with no network: 4,096 random rows of 64 with AdaGrad, from summing repeated
 // keys to the update. Arguments: numbers of rows. 20 million need 11 GB.
-// With the argument "timer", it answers sparse_bench.py as step_timer does.
+// With the argument "timer", it is a timer for sparse_bench.py.
 #include <cstdio>
-#include <iostream>
 
 #include "server/state/table.h"
 #include "tests/bench/compare.h"
@@ -64,8 +63,7 @@ int main(int argc, char** argv) {
   std::vector<std::string> sizes(argv + 1, argv + argc);
   if (sizes == std::vector<std::string>{"timer"}) {
     Filled table(2'000'000);
-    for (double slice = 0; std::cin >> slice;)
-      std::cout << Compare({[&] { table.Step(); }}, 1, slice)[0].seconds << std::endl;
+    ServeTimer([&] { table.Step(); });
     return 0;
   }
   if (sizes.empty()) sizes = {"2000000", "20000000"};

@@ -1,44 +1,79 @@
 """Times things in turn, in this process or in others, so that a noisy machine slows them alike."""
 
 import os
+import socket
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-BIN = Path(__file__).parents[2] / "build/release/bin"
+HERE = Path(__file__).parent
+BIN = HERE.parents[1] / "build/release/bin"
 # The peers that do not go into the tests' environment have their own.
 PEER_PYTHON = os.environ.get("PEER_PYTHON", BIN.parents[1] / "peers/bin/python")
 ROUNDS, SLICE = 11, 0.15
 
 
-def median_time(step, seconds=SLICE):
+def samples(step, seconds, fewest):
     step()
-    samples, end = [], time.perf_counter() + seconds
-    while len(samples) < 3 or time.perf_counter() < end:
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < fewest or time.perf_counter() < end:
         start = time.perf_counter()
         step()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def median_time(step, seconds=SLICE):
+    return statistics.median(samples(step, seconds, 3))
+
+
+def logged_time(session, step):
+    """The mean, over long enough to include checkpoints. None is left running to slow a peer."""
+    mean = statistics.mean(samples(step, 0.6, 14))
+    session.checkpoint()
+    return mean
 
 
 def remote_timer(stack, *command):
     """Starts a process that answers each line of seconds with its median step over that long."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    process = stack.enter_context(subprocess.Popen(command, **pipes))
+    process = stack.enter_context(subprocess.Popen([*map(str, command)], **pipes))
 
     def measure():
         print(SLICE, file=process.stdin, flush=True)
         return float(process.stdout.readline())
 
+    measure()
     return measure
+
+
+def need_loopback_alone():
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("the peers listen on every interface; use ./run bench, which leaves them loopback")
+    os.environ.update(
+        TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", TP_SOCKET_IFNAME="lo",
+        GLOO_SOCKET_IFNAME="lo", RAY_USAGE_STATS_ENABLED="0",
+    )  # fmt: skip
+
+
+def peer_timer(stack, peer, *arguments):
+    """Runs a function of peer_PEER.py."""
+    need_loopback_alone()
+    python = sys.executable if peer == "pytorch" else PEER_PYTHON
+    return remote_timer(stack, python, HERE / f"peer_{peer}.py", *arguments)
 
 
 def serve_timer(step):
     """The other end of `remote_timer`."""
     for line in sys.stdin:
         print(median_time(step, float(line)), flush=True)
+
+
+def run_named(functions):
+    """Calls the function that the command line names, with the rest of it."""
+    functions[sys.argv[1]](*sys.argv[2:])
 
 
 def compare(timers, rounds=ROUNDS):

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "absl/container/flat_hash_set.h"
 #include "client/cpp/shards/scatter.h"
 #include "proto/wire/flush_denormals.h"
 #include "proto/wire/magnitude.h"
@@ -26,37 +25,34 @@ absl::StatusOr<double> Measure(const char* kind, const std::string& name,
 
 // As Measure, after adding up the rows of repeated keys.
 absl::StatusOr<double> MeasureRows(const v1::Rows& rows, std::span<const float> values) {
-  GS_ASSIGN_OR_RETURN(double squares, Measure("gradient", rows.name(), values));
+  GS_ASSIGN_OR_RETURN(const double unsummed, Measure("gradient", rows.name(), values));
+  const std::vector<uint32_t> numbers = NumberKeys(KeysOf(rows));
+  if (numbers.empty() || numbers.back() + 1 == numbers.size()) return unsummed;
   const size_t width = rows.width();
-  absl::flat_hash_map<uint64_t, size_t> firsts(rows.keys_size());
-  absl::flat_hash_map<uint64_t, size_t> starts;
-  std::vector<float> sums;
-  std::vector<uint64_t> repeated;
+  std::vector<float> sums((std::ranges::max(numbers) + 1) * width);
   const FlushDenormals flush;
-  for (size_t i = 0; const uint64_t key : rows.keys()) {
-    const std::span<const float> row = values.subspan(i * width, width);
-    const auto [first, is_new] = firsts.try_emplace(key, i++);
-    if (is_new) continue;
-    const auto [start, is_second] = starts.try_emplace(key, sums.size());
-    if (is_second) {
-      const std::span<const float> earlier = values.subspan(first->second * width, width);
-      sums.insert(sums.end(), earlier.begin(), earlier.end());
-      repeated.push_back(key);
-    }
-    float* sum = sums.data() + start->second;
-    std::transform(row.begin(), row.end(), sum, sum, std::plus());
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    float* sum = sums.data() + numbers[i] * width;
+    const float* row = values.data() + i * width;
+    GS_INDEPENDENT_ITERATIONS
+    for (size_t j = 0; j < width; ++j) sum[j] += row[j];
   }
-  if (sums.empty()) return squares;
-  squares = 0;
-  for (size_t i = 0; const uint64_t key : rows.keys()) {
-    if (!starts.contains(key)) squares += SumOfSquares(values.subspan(i * width, width));
-    ++i;
+  if (WithinBound(sums)) return SumOfSquares(sums);
+  int i = 0;
+  while (WithinBound(std::span(sums).subspan(numbers[i] * width, width))) ++i;
+  return SumTooLarge("gradient", rows.name(), rows.keys(i));
+}
+
+// Of what int8 sends: the gradient, and what was owed.
+double SquaresWithFeedback(const Values& values) {
+  std::array<float, 4096> sums;
+  double squares = 0;
+  for (size_t start = 0; start < values.floats.size(); start += sums.size()) {
+    const Values part = values.Part(start, std::min(sums.size(), values.floats.size() - start));
+    std::transform(part.floats.begin(), part.floats.end(), part.owed, sums.begin(), std::plus());
+    squares += SumOfSquares(std::span(sums).first(part.floats.size()));
   }
-  for (size_t i = 0; i < repeated.size(); ++i) {
-    if (!WithinBound(std::span(sums).subspan(i * width, width)))
-      return SumTooLarge("gradient", rows.name(), repeated[i]);
-  }
-  return squares + SumOfSquares(sums);
+  return squares;
 }
 
 absl::Status CheckRows(const Layout& layout, const v1::Rows& rows) {
@@ -83,8 +79,10 @@ absl::Status CheckPush(const Layout& layout, std::span<const Lookup> lookups, Re
   double total = 0;
   for (const uint32_t id : step.tensor_ids()) {
     const Layout::Entry& entry = layout.entries()[id];
-    GS_ASSIGN_OR_RETURN(const double squares, Measure("gradient", entry.name, next++->floats));
-    if (entry.trained == true) total += squares;
+    GS_ASSIGN_OR_RETURN(const double squares, Measure("gradient", entry.name, next->floats));
+    if (entry.trained == true)
+      total += next->owed != nullptr ? SquaresWithFeedback(*next) : squares;
+    ++next;
   }
   for (const v1::Rows& rows : step.rows()) {
     GS_RETURN_IF_ERROR(CheckRows(layout, rows));
@@ -114,8 +112,8 @@ absl::Status CheckUpload(const Request& request) {
   }
   for (const v1::Rows& rows : request.header.edit().load_rows()) {
     GS_RETURN_IF_ERROR(Measure("table", rows.name(), next++->floats).status());
-    if (std::cmp_less(absl::flat_hash_set<uint64_t>(rows.keys().begin(), rows.keys().end()).size(),
-                      rows.keys_size()))
+    if (!rows.keys().empty() &&
+        std::cmp_less(NumberKeys(KeysOf(rows)).back() + 1, rows.keys_size()))
       return absl::InvalidArgumentError("table " + Quote(rows.name()) +
                                         " is given two values for one key");
   }

@@ -57,6 +57,11 @@ absl::Status Fleet::Survey(bool brief) {
   return absl::OkStatus();
 }
 
+bool Fleet::ListIsShort() const {
+  return std::ranges::any_of(
+      holders_, [&](const Holder& holder) { return holder.info.shard().count() > link_.size(); });
+}
+
 absl::StatusOr<Lineup> Fleet::Find() {
   GS_RETURN_IF_ERROR(Survey());
   // A creation may have finished between the answers of two servers.
@@ -68,8 +73,8 @@ absl::StatusOr<Lineup> Fleet::FindOrCreate(const Request& open) {
   const bool replaces = open.header.open().if_exists() == v1::IF_EXISTS_REPLACE;
   for (Backoff backoff(kCreationTimeout);;) {
     absl::StatusOr<Lineup> lineup = Find();
-    const bool may_replace =
-        replaces && (lineup.ok() || ReasonOf(lineup.status()) == v1::REASON_WRONG_SHARD);
+    const bool may_replace = replaces && !ListIsShort() &&
+                             (lineup.ok() || ReasonOf(lineup.status()) == v1::REASON_WRONG_SHARD);
     if (!absl::IsNotFound(lineup.status()) && !may_replace) return lineup;
     const bool in_use =
         std::ranges::any_of(holders_, &v1::SessionInfo::connected_workers, &Holder::info);
@@ -106,13 +111,10 @@ absl::StatusOr<Lineup> Fleet::Create(const Request& open) {
     return lineup;
   }
   // Each removes only what this attempt made. Whatever stays gives way to the next.
-  std::vector<Leg> legs;
-  for (const size_t server : lineup.servers) {
-    requests[server] = {};
-    requests[server].header.mutable_remove()->set_session(session_);
-    *requests[server].header.mutable_shard() = lineup.shard(server);
-    legs.push_back({server, &requests[server]});
-  }
+  Request remove;
+  remove.header.mutable_remove()->set_session(session_);
+  requests = ScatterUpload(remove, lineup);
+  std::vector<Leg> legs = LegsTo(lineup.servers, requests);
   link_.Call(legs, Effort::kIfConnected, interrupt_).IgnoreError();
   return ReasonOf(created) == v1::REASON_WRONG_SHARD
              ? Annotate(created, "two addresses lead to one server")
@@ -120,19 +122,14 @@ absl::StatusOr<Lineup> Fleet::Create(const Request& open) {
 }
 
 absl::Status Fleet::Seal(const Lineup& lineup) {
-  std::vector<Request> requests(lineup.servers.size());
-  for (size_t shard = 0; shard < requests.size(); ++shard) {
-    requests[shard].header.mutable_edit()->set_session(session_);
-    *requests[shard].header.mutable_shard() = lineup.shard(shard);
-  }
+  Request nothing;
+  nothing.header.mutable_edit()->set_session(session_);
+  std::vector<Request> requests = ScatterUpload(nothing, lineup);
   return CallLeaderFirst(lineup, requests);
 }
 
 absl::Status Fleet::CallLeaderFirst(const Lineup& lineup, std::vector<Request>& requests) {
-  std::vector<Leg> legs;
-  legs.reserve(requests.size());
-  for (size_t shard = 0; shard < requests.size(); ++shard)
-    legs.push_back({lineup.servers[shard], &requests[shard]});
+  std::vector<Leg> legs = LegsTo(lineup.servers, requests);
   GS_RETURN_IF_ERROR(Call(std::span(legs).first(1)));
   return Call(std::span(legs).subspan(1));
 }
@@ -151,7 +148,7 @@ absl::StatusOr<std::vector<Leg>> Fleet::CallHolders(const v1::ExchangeRequest& h
 
 absl::StatusOr<v1::ExchangeResponse> Fleet::Remove() {
   GS_RETURN_IF_ERROR(Survey());
-  if (holders_.empty()) return LineUp({}).status();
+  if (holders_.empty() || ListIsShort()) return LineUp(holders_).status();
   v1::ExchangeRequest remove;
   remove.mutable_remove()->set_session(session_);
   GS_ASSIGN_OR_RETURN(const std::vector<Leg> legs, CallHolders(remove));
@@ -172,8 +169,7 @@ absl::StatusOr<v1::ExchangeResponse> Fleet::Restore(const v1::ExchangeRequest& r
   GS_RETURN_IF_ERROR(CallHolders(restore).status());
   GS_RETURN_IF_ERROR(Find().status());
   v1::ExchangeResponse reply;
-  v1::SessionInfo& info = *reply.mutable_restore()->mutable_info() = holders_[0].info;
-  for (const Holder& holder : std::span(holders_).subspan(1)) MergeInfo(holder.info, info);
+  *reply.mutable_restore()->mutable_info() = MergedInfo(holders_);
   return reply;
 }
 

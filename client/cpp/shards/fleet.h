@@ -30,6 +30,8 @@ class Fleet {
 
  private:
   absl::Status Survey(bool brief = true);
+  // Whether removing the holders would leave shards behind on other servers.
+  bool ListIsShort() const;
   absl::StatusOr<Lineup> Create(const Request& open);
   // Shard 0 first, and then the others at once.
   absl::Status CallLeaderFirst(const Lineup& lineup, std::vector<Request>& requests);

@@ -39,24 +39,15 @@ Gather::Fit Gather::CountTensors(std::span<const v1::Snapshot* const> snapshots)
     });
     if (shard == 0) columns_ = columns;
     even &= columns == columns_;
-    for (size_t id = 0; !even && id < columns.size(); ++id)
-      columns_[id] = std::max(columns_[id], columns[id]);
   }
   return !known ? Fit::kUnknownTensor : even ? Fit::kWhole : Fit::kUneven;
-}
-
-std::vector<uint32_t> Gather::Listed() const {
-  std::vector<uint32_t> ids;
-  for (uint32_t id = 0; id < columns_.size(); ++id) {
-    if (columns_[id] != 0) ids.push_back(id);
-  }
-  return ids;
 }
 
 void Gather::PlanTensors(std::span<const v1::Snapshot* const> snapshots, v1::Snapshot& merged) {
   const uint32_t known = selection_.accumulators() ? 0 : selection_.known_tensors();
   std::vector<size_t> starts(columns_.size());
-  for (const uint32_t id : Listed()) {
+  for (uint32_t id = 0; id < columns_.size(); ++id) {
+    if (columns_[id] == 0) continue;
     const Split& split = catalog_.whole()[id]->split;
     starts[id] = std::exchange(floats_, floats_ + columns_[id] * split.rows() * split.width());
     if (id < known) merged.add_tensor_ids(id);

@@ -24,8 +24,6 @@ class Gather {
 
   // Lists in `merged` what the shards hold, and works out where their data goes.
   absl::StatusOr<Fit> Plan(std::span<const v1::Snapshot* const> snapshots, v1::Snapshot& merged);
-  // After kUneven, the whole ids of the tensors that any shard has listed.
-  std::vector<uint32_t> Listed() const;
 
   // Asks the request where its data goes. Until then, and after the next Plan, data is discarded.
   absl::Status Place(const v1::ExchangeResponse& merged);

@@ -117,6 +117,12 @@ void MergeInfo(const v1::SessionInfo& shard, v1::SessionInfo& whole) {
             });
 }
 
+v1::SessionInfo MergedInfo(std::span<const Holder> holders) {
+  v1::SessionInfo whole = holders[0].info;
+  for (const Holder& holder : holders.subspan(1)) MergeInfo(holder.info, whole);
+  return whole;
+}
+
 v1::ListResponse MergeListings(std::span<const v1::ListResponse> listings,
                                std::span<const std::string> addresses) {
   if (listings.size() == 1) return listings[0];
@@ -140,8 +146,7 @@ v1::ListResponse MergeListings(std::span<const v1::ListResponse> listings,
       info.set_damage(std::string(found.message()));
       continue;
     }
-    info = holders[0].info;
-    for (const Holder& holder : std::span(holders).subspan(1)) MergeInfo(holder.info, info);
+    info = MergedInfo(holders);
   }
   return whole;
 }

@@ -36,6 +36,7 @@ void MergeTables(const TableList& shard, TableList& whole);
 
 // Adds one more shard's description to that of the others. Tensors are left as they are.
 void MergeInfo(const v1::SessionInfo& shard, v1::SessionInfo& whole);
+v1::SessionInfo MergedInfo(std::span<const Holder> holders);
 
 // Each server's listing, in the order of `addresses`, as one.
 v1::ListResponse MergeListings(std::span<const v1::ListResponse> listings,

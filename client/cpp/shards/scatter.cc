@@ -140,10 +140,16 @@ std::vector<const v1::Tensor*> UploadedTensors(const v1::ExchangeRequest& header
   for (const auto* listed : {&header.open().tensors(), &header.open().load(), &header.edit().add(),
                              &header.edit().load()}) {
     for (const v1::Tensor& tensor : *listed) {
-      if (!tensor.zeros() && !header.open().join_only()) tensors.push_back(&tensor);
+      if (!tensor.zeros()) tensors.push_back(&tensor);
     }
   }
   return tensors;
+}
+
+std::vector<Request> ScatterJoin(v1::ExchangeRequest open, const Lineup& lineup) {
+  open.mutable_open()->set_join_only(true);
+  open.mutable_open()->clear_records();
+  return Address(open, lineup);
 }
 
 std::vector<Request> ScatterUpload(const Request& whole, const Lineup& lineup) {

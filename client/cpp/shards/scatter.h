@@ -15,6 +15,9 @@ using Positions = std::vector<std::vector<uint32_t>>;
 // Those of an Open or an Edit that have data, in its order.
 std::vector<const v1::Tensor*> UploadedTensors(const v1::ExchangeRequest& header);
 
+// An Open, without its values.
+std::vector<Request> ScatterJoin(v1::ExchangeRequest open, const Lineup& lineup);
+
 // An Open, an Edit, or any call that has neither data nor a selection.
 std::vector<Request> ScatterUpload(const Request& whole, const Lineup& lineup);
 

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "absl/strings/str_cat.h"
 #include "client/cpp/shards/check.h"
 #include "client/cpp/shards/gather.h"
 #include "client/cpp/shards/verdict.h"
@@ -31,6 +30,7 @@ Versions::Sighting Sight(std::span<const Leg> legs) {
     seen.versions.push_back(info != nullptr ? info->version() : SnapshotOf(leg.reply).version());
     seen.step = std::min(seen.step, info != nullptr ? info->step() : SnapshotOf(leg.reply).step());
   }
+  seen.of_leader = seen.versions[0];
   return seen;
 }
 
@@ -50,46 +50,39 @@ absl::StatusOr<v1::ExchangeResponse> ShardedSession::Call(const Request& request
     GS_RETURN_IF_ERROR(Describe(/*brief=*/true, interrupt).status());
     in_doubt_ = false;
   }
-  if (header.has_open()) return Join(request, interrupt);
-  if (header.has_edit()) return Edit(request, interrupt);
   if (header.pull().reply().has_if_newer_than()) return PullIfNewer(request, interrupt);
+  if (header.has_step() && solo_ && !has_pushed_)
+    GS_RETURN_IF_ERROR(Claim(request, effort, interrupt));
   if (header.has_step() || header.has_pull()) return Fetch(request, effort, interrupt);
-  std::vector<Request> requests = ScatterUpload(request, lineup_);
+  if (header.has_edit()) GS_RETURN_IF_ERROR(CheckEdit(request, interrupt));
+  std::vector<Request> requests =
+      header.has_open() ? ScatterJoin(header, lineup_) : ScatterUpload(request, lineup_);
   Legs legs;
   GS_RETURN_IF_ERROR(Send(requests, legs, effort, interrupt));
   return Merge(legs);
 }
 
-absl::StatusOr<v1::ExchangeResponse> ShardedSession::Join(const Request& request,
-                                                          const Interrupt& interrupt) {
-  Request join{request.header};
-  join.header.mutable_open()->set_join_only(true);
-  join.header.mutable_open()->clear_records();
-  std::vector<Request> requests = ScatterUpload(join, lineup_);
-  Legs legs;
-  GS_RETURN_IF_ERROR(Send(requests, legs, Effort::kPersist, interrupt));
-  return Merge(legs);
+absl::Status ShardedSession::CheckEdit(const Request& request, const Interrupt& interrupt) {
+  const v1::EditRequest& edit = request.header.edit();
+  GS_RETURN_IF_ERROR(Annotate(CheckUpload(request), "session " + Quote(name_)));
+  if (!edit.has_if_version() || versions_.Find(edit.if_version()) != nullptr)
+    return absl::OkStatus();
+  GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse now, Describe(/*brief=*/true, interrupt));
+  const uint64_t version = now.describe().info().version();
+  return version == edit.if_version()
+             ? absl::OkStatus()
+             : Annotate(MovedOnError(version, edit.if_version()), "session " + Quote(name_));
 }
 
-absl::StatusOr<v1::ExchangeResponse> ShardedSession::Edit(const Request& request,
-                                                          const Interrupt& interrupt) {
-  GS_RETURN_IF_ERROR(Annotate(CheckUpload(request), "session " + Quote(name_)));
-  std::vector<Request> requests = ScatterUpload(request, lineup_);
-  if (const v1::EditRequest& edit = request.header.edit(); edit.has_if_version()) {
-    GS_ASSIGN_OR_RETURN(const Legs described, Describe(/*brief=*/true, interrupt));
-    const Versions::Sighting now = Sight(described);
-    if (now.lowest() != edit.if_version()) {
-      return WithReason(absl::FailedPreconditionError(
-                            absl::StrCat("session ", Quote(name_), ": has moved on to version ",
-                                         now.lowest(), "; expected ", edit.if_version())),
-                        v1::REASON_MOVED_ON);
-    }
-    for (size_t shard = 0; shard < requests.size(); ++shard)
-      requests[shard].header.mutable_edit()->set_if_version(now.versions[shard]);
-  }
-  Legs legs;
-  GS_RETURN_IF_ERROR(Send(requests, legs, Effort::kPersist, interrupt));
-  return Merge(legs);
+// Shard 0 decides between workers that start at once. It gets its part again with the others.
+absl::Status ShardedSession::Claim(const Request& step, Effort effort, const Interrupt& interrupt) {
+  std::vector<Positions> lookups;
+  std::vector<Request> requests = ScatterStep(step, lineup_, catalog_, lookups);
+  Personalize(requests);
+  requests[0].consume = [](size_t, std::span<const std::byte>) { return absl::OkStatus(); };
+  GS_RETURN_IF_ERROR(link_.CallOne(lineup_.servers[0], requests[0], effort, interrupt).status());
+  has_pushed_ = !step.header.step().skip();
+  return absl::OkStatus();
 }
 
 // The session is newer only once every shard is, so none may decide by itself.
@@ -152,38 +145,35 @@ absl::StatusOr<v1::ExchangeResponse> ShardedSession::Fetch(const Request& reques
   Request pull{.place = request.place, .consume = request.consume};
   *pull.header.mutable_pull() = header.pull();
   pull.header.mutable_pull()->set_session(name_);
-  v1::Selection& again = SelectionOf(pull.header) = selection;
-  if (*fit == Gather::Fit::kUneven && selection.has_changed_since()) {
-    const std::vector<uint32_t> ids = gather.Listed();
-    again.clear_changed_since();
-    again.clear_names();
-    again.mutable_tensor_ids()->Assign(ids.begin(), ids.end());
-  } else {
-    GS_ASSIGN_OR_RETURN(const Legs described, Describe(/*brief=*/false, interrupt));
-    GS_RETURN_IF_ERROR(Merge(described).status());
-  }
+  SelectionOf(pull.header) = selection;
+  SelectionOf(pull.header).clear_changed_since();
+  if (*fit == Gather::Fit::kUnknownTensor || !selection.has_changed_since())
+    GS_RETURN_IF_ERROR(Describe(/*brief=*/false, interrupt).status());
   GS_ASSIGN_OR_RETURN(v1::ExchangeResponse pulled, Fetch(pull, effort, interrupt, tries - 1));
   if (!reply.has_step()) return pulled;
   MutableSnapshot(reply).Swap(&MutableSnapshot(pulled));
   return reply;
 }
 
-absl::StatusOr<ShardedSession::Legs> ShardedSession::Describe(bool brief,
+absl::StatusOr<v1::ExchangeResponse> ShardedSession::Describe(bool brief,
                                                               const Interrupt& interrupt) {
   Request request;
   request.header.mutable_describe()->set_session(name_);
   request.header.mutable_describe()->set_brief(brief);
-  std::vector<Request> requests = ScatterUpload(request, lineup_);
-  Legs legs;
-  GS_RETURN_IF_ERROR(Send(requests, legs, Effort::kPersist, interrupt));
-  return legs;
+  return Call(request, Effort::kPersist, interrupt);
 }
 
 void ShardedSession::Personalize(std::span<Request> requests) const {
   for (size_t shard = 0; shard < requests.size(); ++shard) {
     v1::ExchangeRequest& header = requests[shard].header;
-    if (header.has_edit())
-      *header.mutable_edit()->mutable_identity()->mutable_seen() = seen_[shard];
+    if (header.has_edit()) {
+      v1::EditRequest& edit = *header.mutable_edit();
+      *edit.mutable_identity()->mutable_seen() = seen_[shard];
+      const Versions::Sighting* seen =
+          edit.has_if_version() ? versions_.Find(edit.if_version()) : nullptr;
+      if (seen != nullptr) edit.set_if_version(seen->of_leader);
+      if (shard != 0) edit.clear_if_version();
+    }
     if (header.has_pull())
       *header.mutable_pull()->mutable_identity()->mutable_seen() = seen_[shard];
     if (header.has_step()) {
@@ -205,9 +195,12 @@ void ShardedSession::Personalize(std::span<Request> requests) const {
 absl::Status ShardedSession::Send(std::span<Request> requests, Legs& legs, Effort effort,
                                   const Interrupt& interrupt, absl::FunctionRef<void()> headed) {
   Personalize(requests);
-  for (size_t shard = 0; shard < requests.size(); ++shard)
-    legs.push_back({lineup_.servers[shard], &requests[shard]});
-  GS_RETURN_IF_ERROR(link_.Call(legs, effort, interrupt, headed));
+  legs = LegsTo(lineup_.servers, requests);
+  // Shard 0 decides between edits that race.
+  const size_t ahead = requests[0].header.has_edit() ? 1 : 0;
+  if (ahead != 0) GS_RETURN_IF_ERROR(link_.Call(std::span(legs).first(ahead), effort, interrupt));
+  GS_RETURN_IF_ERROR(legs[0].status);
+  GS_RETURN_IF_ERROR(link_.Call(std::span(legs).subspan(ahead), effort, interrupt, headed));
   for (size_t shard = 0; shard < legs.size(); ++shard) {
     const v1::ExchangeResponse& reply = legs[shard].reply;
     if (!legs[shard].status.ok()) continue;
@@ -252,8 +245,9 @@ absl::StatusOr<v1::ExchangeResponse> ShardedSession::Merge(const Legs& legs) {
   std::vector<const v1::SessionInfo*> infos;
   for (const Leg& leg : legs) infos.push_back(InfoOf(leg.reply));
   for (const v1::SessionInfo* other : std::span(infos).subspan(1)) MergeInfo(*other, *info);
+  solo_ = info->settings().mode().has_solo();
   GS_ASSIGN_OR_RETURN(*info->mutable_tensors(), catalog_.Learn(infos));
-  if (!reply.has_describe()) versions_.Note(Sight(legs));
+  versions_.Note(Sight(legs));
   return reply;
 }
 

@@ -24,15 +24,15 @@ class ShardedSession {
  private:
   using Legs = std::vector<Leg>;
 
-  absl::StatusOr<v1::ExchangeResponse> Join(const Request& request, const Interrupt& interrupt);
-  absl::StatusOr<v1::ExchangeResponse> Edit(const Request& request, const Interrupt& interrupt);
+  absl::Status CheckEdit(const Request& request, const Interrupt& interrupt);
+  absl::Status Claim(const Request& step, Effort effort, const Interrupt& interrupt);
   absl::StatusOr<v1::ExchangeResponse> PullIfNewer(const Request& request,
                                                    const Interrupt& interrupt);
   // A Step or a Pull. It pulls again, up to `tries` times in all, if the replies do not fit
   // together.
   absl::StatusOr<v1::ExchangeResponse> Fetch(const Request& request, Effort effort,
                                              const Interrupt& interrupt, int tries = 8);
-  absl::StatusOr<Legs> Describe(bool brief, const Interrupt& interrupt);
+  absl::StatusOr<v1::ExchangeResponse> Describe(bool brief, const Interrupt& interrupt);
 
   // Gives each request its shard's own epoch and versions.
   void Personalize(std::span<Request> requests) const;
@@ -49,6 +49,8 @@ class ShardedSession {
   Versions versions_;
   std::vector<v1::Epoch> seen_;  // By shard.
   uint64_t clock_ = 0;
+  bool solo_ = false;
+  bool has_pushed_ = false;
   // A change was applied in part. No other is sent until every shard answers again.
   bool in_doubt_ = false;
 };

@@ -13,7 +13,8 @@ namespace {
 bool Applied(const Leg& leg) {
   const v1::Outcome outcome =
       leg.reply.has_step() ? leg.reply.step().outcome() : leg.reply.edit().outcome();
-  return leg.status.ok() && (outcome == v1::OUTCOME_APPLIED || outcome == v1::OUTCOME_REPEATED);
+  return leg.status.ok() && (leg.reply.has_checkpoint() || outcome == v1::OUTCOME_APPLIED ||
+                             outcome == v1::OUTCOME_REPEATED);
 }
 
 }  // namespace
@@ -45,7 +46,7 @@ absl::Status VerdictOn(std::span<const Leg> legs, const Link& link) {
 v1::Outcome OutcomeOf(std::span<const Leg> legs) {
   const auto takers = std::ranges::count_if(legs, Applied);
   if (takers != 0 && takers != std::ssize(legs)) return v1::OUTCOME_PARTLY_APPLIED;
-  return legs[0].reply.step().outcome();
+  return legs.back().reply.step().outcome();
 }
 
 }  // namespace gradserve

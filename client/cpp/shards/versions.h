@@ -16,14 +16,16 @@ class Versions {
 
     std::vector<uint64_t> versions;  // By shard.
     uint64_t step;                   // The lowest.
+    uint64_t of_leader;              // Shard 0's version.
   };
 
   void Note(Sighting seen) {
     const uint64_t version = seen.lowest();
     if (!recent_.empty() && recent_.back().first >= version) {
       // The caller may hold the values of either, so the earlier versions are the safe ones. The
-      // step must move on, or a shard that is catching up would drop every push.
+      // rest must move on, or a shard that is catching up would refuse every change.
       recent_.back().second.step = seen.step;
+      recent_.back().second.of_leader = seen.of_leader;
       return;
     }
     if (recent_.size() == kRemembered) recent_.pop_front();

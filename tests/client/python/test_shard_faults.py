@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_equal
 from support.processes import addresses, wait_until
 
@@ -214,8 +215,6 @@ def test_a_shard_that_is_a_round_ahead_drops_one_push(shards, connect):
 
 
 def test_shards_at_different_versions_still_work_as_one(shards, connect):
-    import torch
-
     model = torch.nn.ParameterDict({"w": torch.zeros(3000), "v": torch.zeros(3000)})
     sgd = torch.optim.SGD(model.parameters(), lr=1)
     optimizer = gs.torch.RemoteOptimizer(
@@ -261,3 +260,82 @@ def test_shards_keep_together_as_workers_come_and_go(shards, mode, caplog):
             for _ in range(3):
                 w = session.step({"w": -ONES})["w"]
             assert_equal(w, session.global_step * ONES)
+
+
+def at_once(work, workers):
+    gate = threading.Barrier(len(workers))
+
+    def attempt(worker):
+        gate.wait()
+        try:
+            work(worker)
+        except gs.Error as error:
+            return type(error).__name__
+        return "done"
+
+    with ThreadPoolExecutor(len(workers)) as pool:
+        return sorted(pool.map(attempt, workers))
+
+
+def test_one_of_two_conditional_edits_wins_everywhere(shards):
+    sessions = [join(shards), join(shards)]
+
+    def load(i):
+        sessions[i].load({"w": i * ONES}, if_version=sessions[i].version)
+
+    for _ in range(50):
+        assert [len(np.unique(session.pull()["w"])) for session in sessions] == [1, 1]
+        assert at_once(load, [0, 1]) == ["MovedOnError", "done"]
+
+
+def test_one_of_two_solo_workers_wins_everywhere(shards):
+    for count in range(1, 15):
+        with join(shards, mode=gs.Solo()) as one, join(shards, mode=gs.Solo()) as other:
+            assert at_once(lambda s: s.step({"w": ONES}), [one, other]) == ["InUseError", "done"]
+        assert steps(shards) == [count] * 3
+
+
+def test_a_short_list_removes_and_replaces_nothing(shards):
+    join(shards).close()
+    for listed in (shards[:1], shards[:2]):
+        with pytest.raises(gs.MismatchError):
+            gs.connect(addresses(listed)).remove("demo")
+        with pytest.raises(gs.MismatchError):
+            join(listed, if_exists="replace")
+    assert not join(shards).created
+
+
+def test_a_model_misses_no_tensor_that_changes_now_and_then(shards):
+    model = torch.nn.ParameterDict({f"w{i}": torch.zeros(900) for i in range(300)})
+    sgd = torch.optim.SGD(model.parameters(), lr=1)
+    optimizer = gs.torch.RemoteOptimizer(
+        sgd, addresses(shards), "demo", model=model, mode=gs.Async()
+    )
+    other = gs.connect(addresses(shards)).open("demo")
+    with ThreadPoolExecutor(1) as pool:
+        pushing = pool.submit(lambda: [other.step({n: -ONES[:900]}, out={}) for n in model])
+        while not pushing.done():
+            optimizer.step()
+    optimizer.step()
+    assert all(weights.sum() == 900 for weights in model.values())
+
+
+def test_workers_that_learn_of_a_setback_at_different_times_do_not_deadlock(shards, caplog):
+    options = {"mode": gs.Sync(2, timeout=60), "durability": "checkpoint"}
+    sessions = [join(shards, **options) for _ in range(2)]
+    sessions[0].checkpoint()
+
+    def train(session, until):
+        while session.global_step < until:
+            try:
+                session.step({"w": -ONES})
+            except gs.WentBackError:
+                session.pull()
+
+    assert at_once(lambda session: train(session, 3), sessions) == ["done"] * 2
+    shards[2].crash_and_restart()
+    with pytest.raises(gs.WentBackError):
+        sessions[1].pull()
+    sessions[1].pull()
+    assert at_once(lambda session: (train(session, 6), session.close()), sessions) == ["done"] * 2
+    assert "timed out" not in caplog.text and steps(shards) == [6] * 3

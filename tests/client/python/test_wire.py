@@ -99,3 +99,25 @@ def test_a_stock_client_can_pack(stock):
 def test_an_unknown_wire_is_refused(client):
     with pytest.raises(gs.InvalidArgumentError, match="bfloat16"):
         client.open("demo", {"w": W}, gs.SGD(), wire="float16")
+
+
+def test_what_int8_owes_after_a_spike_is_clipped_too(shards):
+    client = gs.connect(addresses(shards))
+    session = client.open("demo", {"w": 0 * W}, gs.SGD(lr=1), wire="int8", clip_norm=1)
+    for scale in (1e4, 1e-3, 1e-3):
+        before = session.pull()["w"]
+        session.step({"w": scale * G})
+        assert np.linalg.norm(session.pull()["w"] - before) < 1.01
+
+
+def test_an_edit_keeps_the_precision_of_what_it_leaves_alone(client):
+    weights = torch.nn.Parameter(torch.ones(2))
+    optimizer = gs.torch.RemoteOptimizer(
+        torch.optim.SGD([weights], 1e-3), client, "demo", wire="bfloat16"
+    )
+    for step in range(100):
+        weights.grad = torch.ones(2)
+        optimizer.step()
+        weights.data[1] = step
+    optimizer.pull()
+    assert weights[0].item() == pytest.approx(0.9, abs=1e-4)

@@ -123,7 +123,7 @@ class Tensors:
             self.client._native.set(self._name, controls_to_json(mode))
             session = attempt(mode)
         self.worker = Worker(
-            session, replica, self.tables, self.trained_tables, alone=mode == Solo()
+            session, replica, self.tables, self.trained_tables, mode == Solo(), wire != "float32"
         )
         for module in self.tables:
             module.attach(session)

@@ -47,6 +47,7 @@ class Worker:
         tables: Sequence[TableModule],
         trained_tables: set[str],
         alone: bool,
+        rounded: bool,
     ) -> None:
         self.tables = tables
         self._trained_tables = trained_tables
@@ -58,6 +59,7 @@ class Worker:
         self.has_pushed = False
         self.setbacks = 0
         self._alone = alone
+        self._rounded = rounded  # Steps return bfloat16.
         self._torn = False  # A reply broke off, and left the model between two versions.
         self._set_aside: dict[Slot, torch.Tensor] = {}
         self._warnings: set[str] = set()
@@ -163,7 +165,8 @@ class Worker:
         self.edits = Edits.UNKNOWN
         self._set_aside.clear()
         if native.dropped:
-            self._warn_once("session %r dropped a gradient that came too late for step %d")
+            where = "some shards of " if native.partly_applied else ""
+            self._warn_once(where + "session %r dropped a gradient that came too late for step %d")
         return not (skip or native.dropped)
 
     def upload(
@@ -175,7 +178,7 @@ class Worker:
         step: int | None = None,
     ) -> None:
         """Overwrites these tensors on the server, together with any accumulators and options."""
-        load = [*self.replica.uploads(positions), *state]
+        load = [*self._unrounded(self.replica.uploads(positions)), *state]
         self._edited_to(self.session._native.edit(rules or {}, "", (), load, step, if_version))
         self.replica.agree(positions)
         if step is not None:
@@ -201,6 +204,20 @@ class Worker:
         wires = {self.replica.slots[i].name: self.replica.slots[i].wire.numpy() for i in added}
         self.session.pull(out=wires)
         self.replica.received(added)
+
+    def _unrounded(self, uploads: list[Upload]) -> list[Upload]:
+        """Keeps the server's exact values wherever the model has only their rounding."""
+        if not (self._rounded and self.has_pushed and uploads):
+            return uploads
+        held = self.session.pull([upload.name for upload in uploads])
+        merged = []
+        for upload in uploads:
+            exact, edited = torch.from_numpy(held[upload.name]), torch.as_tensor(upload.values)
+            values = torch.where(edited == exact.bfloat16().float(), exact, edited)
+            merged.append(
+                upload._replace(values=values.numpy()) if upload.group != KEPT else upload
+            )
+        return merged
 
     def _edited_to(self, version: int) -> None:
         if version == self.version + 1:  # Otherwise the model lacks someone else's update.
