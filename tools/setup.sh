@@ -121,6 +121,18 @@ install_peers() {
   build/peers/bin/python -m pip install -q --disable-pip-version-check -r tests/bench/peers.txt
 }
 
+# run_benchmark NAME. The peers listen on every interface, so they get a network of their own.
+run_benchmark() {
+  case $1 in
+    dense | sparse | trainer) install_peers ;;
+  esac
+  if [[ -f tests/bench/$1_bench.py ]]; then
+    with_loopback_alone "$PYTHON" "tests/bench/$1_bench.py"
+  else
+    "build/release/bin/$1_bench"
+  fi
+}
+
 with_loopback_alone() {
   unshare --map-root-user --net bash -c 'ip link set lo up && exec "$@"' - "$@"
 }

@@ -17,7 +17,9 @@ RequestWriter::RequestWriter(Request& request) : request_(request) {
 grpc::ByteBuffer RequestWriter::Next() {
   v1::ExchangeRequest continuation;
   v1::ExchangeRequest& header = std::exchange(started_, true) ? continuation : request_.header;
-  const size_t end = std::min(total_, sent_ + kChunkBytes);
+  const size_t end = std::min(
+      total_,
+      sent_ + (request_.header.step().reply().bfloat16() ? kPackedChunkBytes : kChunkBytes));
   finished_ = end == total_;
   header.set_offset(sent_);
   header.set_more(!finished_);

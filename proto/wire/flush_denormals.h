@@ -12,8 +12,13 @@ namespace gradserve {
 // through them, and many processors take a hundred times as long on one.
 class FlushDenormals {
  public:
-  FlushDenormals() : saved_(Mode()) { SetMode(saved_ | kFlush); }
-  ~FlushDenormals() { SetMode(saved_); }
+  // Setting the mode is slow, so one inside another leaves it alone.
+  FlushDenormals() : saved_(Mode()) {
+    if (changes_mode()) SetMode(saved_ | kFlush);
+  }
+  ~FlushDenormals() {
+    if (changes_mode()) SetMode(saved_);
+  }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
 
@@ -33,6 +38,8 @@ class FlushDenormals {
 #else
 #error "gradserve runs on x86-64 and AArch64"
 #endif
+
+  bool changes_mode() const { return (saved_ & kFlush) != kFlush; }
 
   uint64_t saved_;
 };

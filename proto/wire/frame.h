@@ -18,6 +18,8 @@ namespace gradserve {
 // How much data a sender puts in one message. At this size a chunk is still in the core's cache
 // when it is copied onward.
 inline constexpr size_t kChunkBytes = size_t{512} << 10;
+// The same, in bytes of float32, for data that is packed.
+inline constexpr size_t kPackedChunkBytes = 2 * kChunkBytes;
 // gRPC lets a connection's window grow without bound, and buffers that much of a stream that is
 // read late. So a large push waits for receipts, and keeps this much in flight at most.
 inline constexpr size_t kInFlightBytes = size_t{16} << 20;

@@ -16,6 +16,15 @@ constexpr size_t kBatchFloats = 32 * kInt8Block;
 
 using Half [[gnu::aligned(1), gnu::may_alias]] = uint16_t;
 
+// The processor's own prefetching does not keep up with these loops.
+constexpr size_t kStride = kInt8Block;
+void PrefetchAfter(std::span<const float> values, size_t start) {
+  constexpr size_t kAhead = 1024;
+  if (start + kAhead + kStride > values.size()) return;
+  for (size_t line = 0; line < kStride; line += 16)
+    __builtin_prefetch(&values[start + kAhead + line]);
+}
+
 void PackHalves(const float* __restrict values, size_t count, Half* __restrict into) {
   for (size_t i = 0; i < count; ++i) {
     const auto bits = std::bit_cast<uint32_t>(values[i]);
@@ -103,10 +112,19 @@ void Pack(const Values& values, std::byte* into, Isa isa) {
   const size_t count = values.floats.size();
   const float* floats = values.floats.data();
   if (values.encoding == v1::ENCODING_BFLOAT16) {
-    Vectorized(isa, [=] { PackHalves(floats, count, reinterpret_cast<Half*>(into)); });
+    Vectorized(isa, [=] {
+      auto* halves = reinterpret_cast<Half*>(into);
+      size_t start = 0;
+      for (; start + kStride <= count; start += kStride) {
+        PrefetchAfter(values.floats, start);
+        PackHalves(floats + start, kStride, halves + start);
+      }
+      PackHalves(floats + start, count - start, halves + start);
+    });
   } else if (values.encoding == v1::ENCODING_INT8) {
     Vectorized(isa, [&] {
       for (size_t start = 0; start < count; start += kInt8Block) {
+        PrefetchAfter(values.floats, start);
         PackBlock(floats + start, values.owed + start, values.left + start,
                   std::min(kInt8Block, count - start),
                   into + PackedBytes(v1::ENCODING_INT8, start));

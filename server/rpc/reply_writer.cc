@@ -9,7 +9,9 @@ ReplyWriter::ReplyWriter(Reply reply) : reply_(std::move(reply)) {
 }
 
 std::optional<grpc::ByteBuffer> ReplyWriter::Next() {
-  const size_t end = std::min(total_floats_, sent_floats_ + kChunkBytes / sizeof(float));
+  const bool packs = segment_ < reply_.data.size() && reply_.data[segment_].rounded;
+  const size_t end = std::min(
+      total_floats_, sent_floats_ + (packs ? kPackedChunkBytes : kChunkBytes) / sizeof(float));
   const bool last = end == total_floats_;
   if (finished_ || (!diverged_ && (last || end > final_floats_))) return std::nullopt;
 

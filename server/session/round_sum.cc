@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "proto/wire/flush_denormals.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "server/optim/reduce.h"
@@ -85,6 +86,8 @@ void RoundSum::FoldRows(const std::string& name, const SummedRows& rows, float w
   RowSum& sum = rows_[name];
   sum.width = rows.width();
   sum.places.reserve(rows.size());
+  sum.values.reserve(std::max(sum.values.capacity(), rows.size() * sum.width));
+  const FlushDenormals flush;
   for (size_t i = 0; i < rows.size(); ++i) {
     const auto [entry, is_new] = sum.places.try_emplace(rows.keys()[i], sum.keys.size());
     if (is_new) {
@@ -171,12 +174,13 @@ const storage::Record& RoundSum::Finish(const Model& model) {
     end += tensor.range.count;
   }
   for (auto& [name, sum] : rows_) {
-    const Rule& rule = model.RuleNamed(name);
-    for (size_t i = 0; i < sum.keys.size(); ++i) {
-      const auto weight =
-          static_cast<float>(rule.takes_gradients() ? total_weight_ : sum.weights[i]);
-      const std::span row(sum.values.data() + i * sum.width, sum.width);
-      Divide(row, weight, row.data());
+    if (model.RuleNamed(name).takes_gradients()) {
+      Divide(sum.values, static_cast<float>(total_weight_), sum.values.data());
+    } else {
+      for (size_t i = 0; i < sum.keys.size(); ++i) {
+        const std::span row(sum.values.data() + i * sum.width, sum.width);
+        Divide(row, static_cast<float>(sum.weights[i]), row.data());
+      }
     }
     values_.CopyFrom(sum.values.data(), {end, sum.values.size()});
     end += sum.values.size();

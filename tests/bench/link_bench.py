@@ -1,4 +1,4 @@
-"""An Adam step of 1 Mi parameters where each shard has 200 Mbit/s each way. Needs root."""
+"""An Adam step of 1 Mi parameters where each shard has 200 Mbit/s each way."""
 
 import contextlib
 import subprocess

@@ -12,6 +12,16 @@ HERE = Path(__file__).parent
 BIN = HERE.parents[1] / "build/release/bin"
 # The peers that do not go into the tests' environment have their own.
 PEER_PYTHON = os.environ.get("PEER_PYTHON", BIN.parents[1] / "peers/bin/python")
+PEER_SETTINGS = (
+    # On shared cores, spinning OpenMP threads make PyTorch RPC up to four times as slow.
+    "OMP_NUM_THREADS=1",
+    # So that large buffers are not faulted in again on each step.
+    f"MALLOC_MMAP_THRESHOLD_={1 << 30}",
+    f"MALLOC_TRIM_THRESHOLD_={2 << 30}",
+    "RAY_USAGE_STATS_ENABLED=0",
+    "RAY_BACKEND_LOG_LEVEL=error",
+    "TF_CPP_MIN_LOG_LEVEL=3",
+)
 ROUNDS, SLICE = 11, 0.15
 
 
@@ -52,17 +62,14 @@ def remote_timer(stack, *command):
 def need_loopback_alone():
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("the peers listen on every interface; use ./run bench, which leaves them loopback")
-    os.environ.update(
-        TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", TP_SOCKET_IFNAME="lo",
-        GLOO_SOCKET_IFNAME="lo", RAY_USAGE_STATS_ENABLED="0",
-    )  # fmt: skip
+    os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
 
 
 def peer_timer(stack, peer, *arguments):
     """Runs a function of peer_PEER.py."""
     need_loopback_alone()
     python = sys.executable if peer == "pytorch" else PEER_PYTHON
-    return remote_timer(stack, python, HERE / f"peer_{peer}.py", *arguments)
+    return remote_timer(stack, "env", *PEER_SETTINGS, python, HERE / f"peer_{peer}.py", *arguments)
 
 
 def serve_timer(step):
@@ -76,9 +83,14 @@ def run_named(functions):
     functions[sys.argv[1]](*sys.argv[2:])
 
 
+def settled(timer):
+    time.sleep(0.05)  # For the last contender's threads to stop spinning.
+    return timer()
+
+
 def compare(timers, rounds=ROUNDS):
     """For each timer, the median of its times and of their ratios to the first timer's."""
-    times = [[timer() for timer in timers] for _ in range(rounds)]
+    times = [[settled(timer) for timer in timers] for _ in range(rounds)]
     return [
         (statistics.median(t[i] for t in times), statistics.median(t[i] / t[0] for t in times))
         for i in range(len(timers))

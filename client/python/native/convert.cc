@@ -3,6 +3,7 @@
 #include <google/protobuf/util/json_util.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
@@ -27,8 +28,7 @@ PyArrayObject* AsPlainArray(nb::handle value) {
 }
 
 std::string ToName(nb::handle name) {
-  std::string text;
-  if (nb::try_cast(name, text)) return text;
+  if (std::string_view text; nb::try_cast(name, text)) return std::string(text);
   Raise(absl::InvalidArgumentError(std::string("a tensor is named ") + nb::repr(name).c_str() +
                                    "; expected a str"));
 }
@@ -139,11 +139,18 @@ std::vector<Input> ToUploads(nb::handle uploads, nb::list& owners) {
   return inputs;
 }
 
-nb::dict ToDict(const Tensors& tensors) {
+nb::dict ToDict(const Tensors& tensors, const nb::dict& like) {
   const nb::capsule owner = OwnerOf(tensors);
   nb::dict arrays;
+  Py_ssize_t next = 0;
   for (const Input& view : tensors.views()) {
-    arrays[nb::str(view.name.data(), view.name.size())] = ToArray(view, owner);
+    PyObject* key = nullptr;
+    std::string_view text;
+    const bool same = PyDict_Next(like.ptr(), &next, &key, nullptr) != 0 &&
+                      PyUnicode_CheckExact(key) && nb::try_cast(nb::handle(key), text) &&
+                      text == view.name;
+    arrays[same ? nb::borrow(key) : nb::str(view.name.data(), view.name.size())] =
+        ToArray(view, owner);
   }
   return arrays;
 }

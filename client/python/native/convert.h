@@ -26,8 +26,9 @@ std::vector<Output> ToOutputs(const nb::dict& arrays, nb::list& owners);
 // As ToInputs, from a list of _arrays.Upload.
 std::vector<Input> ToUploads(nb::handle uploads, nb::list& owners);
 
-// The arrays share the memory of `tensors`.
-nb::dict ToDict(const Tensors& tensors);
+// The arrays share the memory of `tensors`. Reuses the keys of `like` where they are in the same
+// order.
+nb::dict ToDict(const Tensors& tensors, const nb::dict& like = {});
 nb::list ToUploadFields(const Tensors& tensors);
 
 // `rules` maps each group to its rule's name and options. `rest` is the other settings, as JSON.

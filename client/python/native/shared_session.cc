@@ -35,7 +35,7 @@ nb::dict Step(SharedSession& self, const nb::dict& arrays, const std::optional<n
                    : Keep(session.Step(gradients, options, interrupt), tensors);
       },
       owners, /*steps=*/true);
-  return out ? *out : ToDict(tensors);
+  return out ? *out : ToDict(tensors, arrays);
 }
 
 // None if the session is not past `if_newer_than`.
