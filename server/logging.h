@@ -1,3 +1,4 @@
+// Where and how the server logs.
 #pragma once
 
 #include <string>

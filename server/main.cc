@@ -13,7 +13,7 @@
 #include "server/logging.h"
 #include "server/machine.h"
 #include "server/rpc/server.h"
-#include "server/session/policy.h"
+#include "server/state/clock.h"
 
 namespace gradserve {
 namespace {

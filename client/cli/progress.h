@@ -1,10 +1,11 @@
+// The progress of a long transfer, for a person at a terminal.
 #pragma once
 
 #include <unistd.h>
 
 #include <iostream>
 
-#include "client/cpp/link.h"
+#include "client/cpp/request.h"
 #include "proto/wire/text.h"
 
 namespace gradserve::cli {

@@ -1,7 +1,6 @@
 #include "client/cli/report.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -13,10 +12,6 @@
 namespace gradserve::cli {
 namespace {
 
-size_t Width(const std::string& text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 std::string LossText(const v1::SessionInfo& info) {
   if (info.diverged()) return "diverged";
   return info.has_loss() ? absl::StrCat(info.loss()) : "-";
@@ -27,12 +22,13 @@ std::string LossText(const v1::SessionInfo& info) {
 std::string Table(const std::vector<Row>& rows) {
   std::vector<size_t> widths(std::ranges::max(rows, {}, &Row::size).size());
   for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], CountCharacters(row[i]));
   }
   std::string text;
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
-      text.append(row[i]).append(widths[i] + 2 - Width(row[i]), ' ');
+      text.append(row[i]).append(widths[i] + 2 - CountCharacters(row[i]), ' ');
     }
     text.erase(text.find_last_not_of(' ') + 1).append("\n");
   }

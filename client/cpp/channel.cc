@@ -4,20 +4,11 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
-#include <thread>
 
-#include "absl/strings/str_cat.h"
-#include "proto/wire/random_id.h"
-#include "proto/wire/status.h"
-#include "proto/wire/text.h"
 #include "proto/wire/transport.h"
 
 namespace gradserve {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-constexpr std::chrono::milliseconds kInterruptPeriod{50};
 
 std::shared_ptr<grpc::ChannelCredentials> CredentialsOf(const Endpoint& endpoint) {
   const Credentials& given = endpoint.credentials;
@@ -55,7 +46,6 @@ Channel::Channel(const Endpoint& endpoint)
                                         Arguments(endpoint))) {
   if (endpoint.security == Endpoint::Security::kTls)
     context.AddMetadata("authorization", "Bearer " + endpoint.credentials.token);
-  PrepareForGrpc();
 }
 
 Queue::~Queue() {
@@ -66,52 +56,13 @@ Queue::~Queue() {
 
 std::optional<Queue::Event> Queue::Next(Instant until) {
   Event event{};
-  const auto status =
-      poller_.Next(queue_, &event.tag, &event.ok, std::min(until, Clock::now() + kInterruptPeriod));
+  const auto status = poller_.Next(queue_, &event.tag, &event.ok,
+                                   std::min(until, Instant::clock::now() + kInterruptPeriod));
   return status == grpc::CompletionQueue::GOT_EVENT ? std::optional(event) : std::nullopt;
-}
-
-std::optional<Instant> Backoff::Next() {
-  const Instant now = Clock::now();
-  first_ = first_.value_or(now);
-  const Seconds left = timeout_ - (now - *first_);
-  if (left.count() <= 0) return std::nullopt;
-  // Jitter, so that workers do not all return at the same instant.
-  const Seconds pause = pause_ * (0.5 + static_cast<double>(RandomId() % 1000) / 2000);
-  pause_ = std::min(2 * pause_, Seconds{1});
-  return now + std::chrono::ceil<Clock::duration>(std::min(pause, left));
-}
-
-absl::Status SleepUntil(Instant end, const Interrupt& interrupt) {
-  while (Clock::now() < end) {
-    if (interrupt()) return InterruptedError();
-    std::this_thread::sleep_until(std::min(end, Clock::now() + kInterruptPeriod));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Unreachable(const std::string& address, Seconds timeout, const absl::Status& cause) {
-  return absl::UnavailableError(
-      absl::StrCat("cannot reach a server at ", Quote(address),
-                   timeout.count() > 0 ? absl::StrCat(" after ", timeout.count(), " s") : "",
-                   "; check that gradserve-server is running there, and the address, the port "
-                   "and any firewall (",
-                   cause.message(), ")"));
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
-
-absl::Status Persist(const std::string& address, Seconds timeout, const Interrupt& interrupt,
-                     const std::function<absl::Status()>& attempt) {
-  for (Backoff backoff(timeout);;) {
-    absl::Status status = attempt();
-    if (!absl::IsUnavailable(status)) return status;
-    const std::optional<Instant> resume = backoff.Next();
-    if (!resume) return Unreachable(address, timeout, status);
-    GS_RETURN_IF_ERROR(SleepUntil(*resume, interrupt));
-  }
 }
 
 }  // namespace gradserve

@@ -7,9 +7,7 @@
 
 namespace gradserve {
 
-RequestWriter::RequestWriter(Request& request) : request_(request) {
-  for (const Values& values : request.data) total_ += values.floats.size_bytes();
-  for (const Generated& part : request.generated) total_ += part.bytes;
+RequestWriter::RequestWriter(Request& request) : request_(request), total_(request.bytes()) {
   request.header.set_total_bytes(total_);
   request.header.set_receipts(total_ > kInFlightBytes);
 }
@@ -17,9 +15,9 @@ RequestWriter::RequestWriter(Request& request) : request_(request) {
 grpc::ByteBuffer RequestWriter::Next() {
   v1::ExchangeRequest continuation;
   v1::ExchangeRequest& header = std::exchange(started_, true) ? continuation : request_.header;
-  const size_t end = std::min(
-      total_,
-      sent_ + (request_.header.step().reply().bfloat16() ? kPackedChunkBytes : kChunkBytes));
+  const bool packs =
+      request_.header.step().reply().bfloat16();  // A worker packs both ways, or neither.
+  const size_t end = std::min(total_, sent_ + (packs ? kPackedChunkBytes : kChunkBytes));
   finished_ = end == total_;
   header.set_offset(sent_);
   header.set_more(!finished_);

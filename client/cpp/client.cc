@@ -1,9 +1,8 @@
 #include "client/cpp/client.h"
 
-#include <map>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "client/cpp/encode.h"
 #include "client/cpp/reach.h"
 #include "client/cpp/shards/lineup.h"
 #include "proto/wire/options.h"
@@ -11,6 +10,7 @@
 #include "proto/wire/shards.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
+#include "proto/wire/transport.h"
 
 namespace gradserve::client {
 namespace {
@@ -18,6 +18,7 @@ namespace {
 absl::StatusOr<std::vector<Endpoint>> ReachAll(const std::string& list,
                                                const ClientOptions& options, bool health_only,
                                                const Interrupt& interrupt) {
+  PrepareForGrpc();
   std::vector<std::string> addresses = absl::StrSplit(list, ',', absl::SkipWhitespace());
   if (addresses.empty()) addresses = {list};
   if (addresses.size() > kMaxShards)
@@ -61,13 +62,6 @@ absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientO
 
 absl::Status Client::CheckHealth(const std::string& address, const ClientOptions& options) {
   return ReachAll(address, options, /*health_only=*/true, {}).status();
-}
-
-std::vector<std::string> Client::addresses() const {
-  std::vector<std::string> addresses;
-  addresses.reserve(endpoints_.size());
-  for (const Endpoint& endpoint : endpoints_) addresses.push_back(endpoint.address);
-  return addresses;
 }
 
 absl::StatusOr<v1::ExchangeResponse> Client::Call(const std::string& name, Request& request,
@@ -118,11 +112,13 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
 
 absl::StatusOr<v1::ListResponse> Client::ListAll(bool watch, const Interrupt& interrupt) const {
   std::vector<v1::ListResponse> listings;
+  std::vector<std::string> addresses;
   for (const Endpoint& endpoint : endpoints_) {
+    addresses.push_back(endpoint.address);
     GS_ASSIGN_OR_RETURN(listings.emplace_back(),
                         ListOne(endpoint, options_.reconnect_timeout, watch, interrupt));
   }
-  return MergeListings(listings, addresses());
+  return MergeListings(listings, addresses);
 }
 
 absl::StatusOr<std::vector<v1::SessionInfo>> Client::List(const Interrupt& interrupt) const {
@@ -183,36 +179,6 @@ absl::Status Client::Remove(const std::string& name, const Interrupt& interrupt)
   Request request;
   request.header.mutable_remove()->set_session(name);
   return Call(name, request, interrupt).status();
-}
-
-absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
-                                      const std::optional<std::string>& group,
-                                      const std::vector<std::pair<std::string, double>>& options) {
-  std::map<std::string, v1::Optimizer> chosen = GroupsOf(current);
-  if (group) std::erase_if(chosen, [&](const auto& entry) { return entry.first != *group; });
-  if (group && chosen.empty()) {
-    return absl::InvalidArgumentError("the session has no group " + Quote(*group));
-  }
-  v1::Settings change;
-  for (const auto& [option, value] : options) {
-    v1::Settings control;
-    *control.mutable_mode() = *ModeNamed(ModeName(current.mode()));
-    absl::Status found = group ? absl::NotFoundError("") : SetControl(control, option, value);
-    if (!absl::IsNotFound(found)) {
-      GS_RETURN_IF_ERROR(found);
-      if (MutableModeOptions(*control.mutable_mode()).ByteSizeLong() == 0) control.clear_mode();
-      change.MergeFrom(control);
-      continue;
-    }
-    for (const auto& [name, optimizer] : chosen) {
-      GS_ASSIGN_OR_RETURN(v1::Optimizer part, OptimizerNamed(RuleName(optimizer)));
-      const absl::Status set = SetOption(part, option, value);
-      if (!found.ok()) found = set;
-      if (set.ok()) MutableGroup(change, name).MergeFrom(part);
-    }
-    if (!found.ok()) return absl::InvalidArgumentError(found.message());
-  }
-  return change;
 }
 
 }  // namespace gradserve::client

@@ -71,8 +71,6 @@ class Client {
                                           const Interrupt& interrupt = {}) const;
   absl::Status Remove(const std::string& name, const Interrupt& interrupt = {}) const;
 
-  std::vector<std::string> addresses() const;
-
  private:
   Client(std::vector<Endpoint> endpoints, ClientOptions options)
       : endpoints_(std::move(endpoints)), options_(std::move(options)) {}
@@ -84,11 +82,5 @@ class Client {
   std::vector<Endpoint> endpoints_;
   ClientOptions options_;
 };
-
-// A change of `options` in one group of `current`, or else wherever the session has the option.
-// The group "" is the default optimizer.
-absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
-                                      const std::optional<std::string>& group,
-                                      const std::vector<std::pair<std::string, double>>& options);
 
 }  // namespace gradserve::client

@@ -1,6 +1,7 @@
 #include "client/cpp/edit.h"
 
-#include "client/cpp/layout.h"
+#include "client/cpp/encode.h"
+#include "proto/wire/options.h"
 #include "proto/wire/status.h"
 
 namespace gradserve::client {
@@ -25,6 +26,36 @@ absl::Status Encode(const std::string& session, const Edit& edit, Request& reque
     request.generated.push_back(data);
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
+                                      const std::optional<std::string>& group,
+                                      const std::vector<std::pair<std::string, double>>& options) {
+  std::map<std::string, v1::Optimizer> chosen = GroupsOf(current);
+  if (group) std::erase_if(chosen, [&](const auto& entry) { return entry.first != *group; });
+  if (group && chosen.empty()) {
+    return absl::InvalidArgumentError("the session has no group " + Quote(*group));
+  }
+  v1::Settings change;
+  for (const auto& [option, value] : options) {
+    v1::Settings control;
+    *control.mutable_mode() = *ModeNamed(ModeName(current.mode()));
+    absl::Status found = group ? absl::NotFoundError("") : SetControl(control, option, value);
+    if (!absl::IsNotFound(found)) {
+      GS_RETURN_IF_ERROR(found);
+      if (MutableModeOptions(*control.mutable_mode()).ByteSizeLong() == 0) control.clear_mode();
+      change.MergeFrom(control);
+      continue;
+    }
+    for (const auto& [name, optimizer] : chosen) {
+      GS_ASSIGN_OR_RETURN(v1::Optimizer part, OptimizerNamed(RuleName(optimizer)));
+      const absl::Status set = SetOption(part, option, value);
+      if (!found.ok()) found = set;
+      if (set.ok()) MutableGroup(change, name).MergeFrom(part);
+    }
+    if (!found.ok()) return absl::InvalidArgumentError(found.message());
+  }
+  return change;
 }
 
 }  // namespace gradserve::client

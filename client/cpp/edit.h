@@ -32,4 +32,10 @@ struct Edit {
 
 absl::Status Encode(const std::string& session, const Edit& edit, Request& request);
 
+// A change of `options` in one group of `current`, or else wherever the session has the option.
+// The group "" is the default optimizer.
+absl::StatusOr<v1::Settings> ChangeOf(const v1::Settings& current,
+                                      const std::optional<std::string>& group,
+                                      const std::vector<std::pair<std::string, double>>& options);
+
 }  // namespace gradserve::client

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -139,17 +140,22 @@ class ExportWriter {
 
 absl::Status Export(Session& session, const std::string& path, const ExportOptions& options,
                     const Interrupt& interrupt) {
-  const std::string scratch = absl::StrCat(path, ".partial-", RandomId() % 1'000'000);
+  // Renaming would replace a link or a device itself, and lose a file's permissions.
+  std::error_code absent;
+  const std::filesystem::file_status old = std::filesystem::status(path, absent);
+  if (!absent && !is_regular_file(old))
+    return absl::InvalidArgumentError(Quote(path) + " is not a regular file");
+  const std::string target = absent ? path : std::filesystem::canonical(path, absent).string();
+  const std::string scratch = absl::StrCat(target, ".partial-", RandomId() % 1'000'000);
   GS_ASSIGN_OR_RETURN(const Descriptor file,
                       Descriptor::Open(scratch, O_WRONLY | O_CREAT | O_EXCL, 0666));
   const absl::Cleanup tidy = [&] { unlink(scratch.c_str()); };
+  if (!absent) fchmod(*file, static_cast<mode_t>(old.permissions()));
   ExportWriter writer(file, options);
   GS_RETURN_IF_ERROR(session.PullTo(options.state, std::bind_front(&ExportWriter::Begin, &writer),
                                     std::bind_front(&ExportWriter::Take, &writer), interrupt));
   GS_RETURN_IF_ERROR(writer.Finish());
-  if (fsync(*file) != 0) return FileError("sync", scratch);
-  if (rename(scratch.c_str(), path.c_str()) != 0) return FileError("replace", path);
-  return SyncDirectory(std::filesystem::absolute(path).parent_path());
+  return file.Replace(target);
 }
 
 }  // namespace gradserve::client

@@ -1,7 +1,7 @@
 #include "client/cpp/export_format.h"
 
 #include "absl/strings/str_cat.h"
-#include "proto/wire/rows.h"
+#include "proto/wire/json.h"
 
 namespace gradserve {
 namespace {
@@ -11,6 +11,16 @@ std::string StateName(const std::string& what, const std::string& owner) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::optional<v1::PullResponse>> DescriptionOf(const SafetensorsFile& file) {
+  const auto json = file.metadata().find(kSessionKey);
+  if (json == file.metadata().end()) return std::nullopt;
+  v1::PullResponse description;
+  if (google::protobuf::util::JsonStringToMessage(json->second, &description).ok())
+    return description;
+  return absl::InvalidArgumentError(
+      "it describes its session in a way that this version cannot read");
+}
 
 std::vector<std::string> StoredNames(const v1::Tensor& tensor) {
   if (!tensor.accumulator().empty()) return {StateName(tensor.accumulator(), tensor.name())};
@@ -32,10 +42,10 @@ std::array<RecordColumns, 2> ColumnsOf(const v1::Table& table, bool state) {
       to.columns.push_back({{std::move(stored), std::move(type), shape}, to.record_bytes, bytes});
     to.record_bytes += bytes;
   };
-  add(rows, true, name + "/keys", "I64");
+  add(rows, true, KeysName(name), "I64");
   add(rows, state, StateName("steps", name), "I32");
   add(rows, state, StateName("idle", name), "I32");
-  add(rows, true, name + "/values", "F32", table.dim());
+  add(rows, true, ValuesName(name), "F32", table.dim());
   for (const auto& accumulator : table.held().accumulators()) {
     add(rows, state, StateName(accumulator.name(), name), "F32", accumulator.width());
   }

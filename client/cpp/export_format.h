@@ -1,16 +1,23 @@
 // What an exported file holds, and under which names. docs/durability.md describes it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "client/cpp/safetensors.h"
-#include "gradserve/v1/session.pb.h"
+#include "gradserve/v1/calls.pb.h"
 
 namespace gradserve {
 
 // In the metadata: the PullResponse that the file was written from, as JSON.
 inline constexpr const char* kSessionKey = "gradserve";
+
+// What the file was written from. None if another program wrote it.
+absl::StatusOr<std::optional<v1::PullResponse>> DescriptionOf(const SafetensorsFile& file);
+
+inline std::string KeysName(const std::string& table) { return table + "/keys"; }
+inline std::string ValuesName(const std::string& table) { return table + "/values"; }
 
 // A parameter is written under each of its names, so that a model with tied weights finds them all.
 std::vector<std::string> StoredNames(const v1::Tensor& tensor);

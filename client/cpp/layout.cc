@@ -1,10 +1,8 @@
 #include "client/cpp/layout.h"
 
-#include "absl/strings/str_cat.h"
 #include "proto/wire/options.h"
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
-#include "proto/wire/text.h"
 
 namespace gradserve {
 
@@ -57,29 +55,6 @@ std::optional<uint32_t> Layout::Find(const std::string& name, uint32_t likely) c
   if (likely < entries_.size() && entries_[likely].name == name) return likely;
   const auto found = ids_.find(name);
   return found != ids_.end() ? std::optional(found->second) : std::nullopt;
-}
-
-absl::Status Encode(const std::string& session, std::span<const Input> inputs,
-                    google::protobuf::RepeatedPtrField<v1::Tensor>& tensors,
-                    std::vector<Values>& data) {
-  for (const Input& input : inputs) {
-    const absl::StatusOr<size_t> count = ElementCount(input.shape);
-    if (!count.ok()) {
-      return absl::InvalidArgumentError(absl::StrCat("session ", Quote(session), ": tensor ",
-                                                     Quote(input.name), " ",
-                                                     count.status().message()));
-    }
-    v1::Tensor& tensor = *tensors.Add();
-    tensor.set_name(input.name);
-    tensor.mutable_shape()->Add(input.shape.begin(), input.shape.end());
-    tensor.set_group(input.group);
-    tensor.set_accumulator(input.accumulator);
-    for (const std::string& alias : input.aliases) tensor.add_aliases(alias);
-    if (input.steps) tensor.set_steps(*input.steps);
-    tensor.set_zeros(input.data == nullptr && *count != 0);
-    if (!tensor.zeros()) data.push_back({{input.data, *count}});
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace gradserve

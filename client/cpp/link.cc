@@ -131,9 +131,9 @@ absl::Status Link::Call(std::span<Leg> legs, Effort effort, const Interrupt& int
   for (const Leg& leg : legs) {
     lends_memory |= !leg.request->data.empty();
     if (const size_t size = leg.request->header.ByteSizeLong();
-        size > kMaxMessageBytes - 2 * kChunkBytes) {
+        size > kMaxMessageBytes - 2 * kPackedChunkBytes) {
       return absl::ResourceExhaustedError("the call's keys and names take " + BytesText(size) +
-                                          "; expected at most 63 MiB, or about 8 million keys");
+                                          "; expected at most 62 MiB, or about 8 million keys");
     }
   }
   if (!streams_) streams_ = std::make_unique<Streams>(size());

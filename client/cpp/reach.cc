@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "grpc/health/v1/health.pb.h"
+#include "proto/wire/address.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 #include "proto/wire/transport.h"
@@ -115,12 +116,7 @@ absl::Status CallUnary(const Endpoint& endpoint, const std::string& method, cons
 
 absl::StatusOr<Endpoint> Reach(const std::string& address, const ClientOptions& options,
                                bool health_only, const Interrupt& interrupt) {
-  const size_t colon = address.rfind(':');
-  if (colon == 0 || colon == std::string::npos || colon + 1 == address.size() ||
-      address.find_first_not_of("0123456789", colon + 1) != std::string::npos ||
-      address.find('/') != std::string::npos) {
-    return absl::InvalidArgumentError("the address is " + Quote(address) + "; expected HOST:PORT");
-  }
+  GS_RETURN_IF_ERROR(ParseAddress(address).status());
   GS_ASSIGN_OR_RETURN(Endpoint endpoint, Configured(address, options));
   GS_RETURN_IF_ERROR(Persist(address, options.connect_timeout, interrupt,
                              [&] { return Attempt(endpoint, health_only, interrupt); }));

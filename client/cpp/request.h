@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "gradserve/v1/calls.pb.h"
+#include "proto/wire/calls.h"
 #include "proto/wire/packing.h"
 
 namespace gradserve {
@@ -27,6 +28,13 @@ struct Generated {
 };
 
 struct Request {
+  size_t bytes() const {
+    size_t total = 0;
+    for (const Values& values : data) total += values.floats.size_bytes();
+    for (const Generated& part : generated) total += part.bytes;
+    return total;
+  }
+
   v1::ExchangeRequest header;
   std::vector<Values> data;
   std::vector<Generated> generated;  // Follows `data`.
@@ -47,11 +55,6 @@ enum class Effort {
 
 inline const v1::Snapshot& SnapshotOf(const v1::ExchangeResponse& reply) {
   return reply.has_step() ? reply.step().snapshot() : reply.pull().snapshot();
-}
-
-inline v1::Selection& SelectionOf(v1::ExchangeRequest& request) {
-  return *(request.has_step() ? request.mutable_step()->mutable_reply()
-                              : request.mutable_pull()->mutable_reply());
 }
 
 inline absl::Status MalformedReply() {

@@ -1,10 +1,9 @@
 #include "client/cpp/router.h"
 
-#include "client/cpp/channel.h"
 #include "client/cpp/shards/fleet.h"
 #include "client/cpp/shards/sharded_session.h"
+#include "client/cpp/waits.h"
 #include "proto/wire/status.h"
-#include "proto/wire/text.h"
 
 namespace gradserve {
 
@@ -32,7 +31,7 @@ absl::StatusOr<v1::ExchangeResponse> Router::Route(Request& request, Effort effo
   if (header.has_remove() || header.has_restore()) {
     Fleet fleet(link_, session_, interrupt);
     auto reply = header.has_remove() ? fleet.Remove() : fleet.Restore(header);
-    GS_RETURN_IF_ERROR(Annotate(reply.status(), "session " + Quote(session_)));
+    GS_RETURN_IF_ERROR(InSession(reply.status(), session_));
     return reply;
   }
   if (header.has_open() || !first_server_) {
@@ -43,7 +42,7 @@ absl::StatusOr<v1::ExchangeResponse> Router::Route(Request& request, Effort effo
       reply.mutable_describe()->mutable_info()->set_damage(std::string(found.message()));
       return reply;
     }
-    GS_RETURN_IF_ERROR(Annotate(found, "session " + Quote(session_)));
+    GS_RETURN_IF_ERROR(InSession(found, session_));
   }
   return shards_ ? shards_->Call(request, effort, interrupt)
                  : link_.CallOne(*first_server_, request, effort, interrupt);
@@ -51,9 +50,8 @@ absl::StatusOr<v1::ExchangeResponse> Router::Route(Request& request, Effort effo
 
 absl::Status Router::Locate(const Request& request, const Interrupt& interrupt) {
   Fleet fleet(link_, session_, interrupt);
-  const bool may_create =
-      request.header.open().has_settings() && !request.header.open().join_only();
-  GS_ASSIGN_OR_RETURN(Lineup lineup, may_create ? fleet.FindOrCreate(request) : fleet.Find());
+  GS_ASSIGN_OR_RETURN(
+      Lineup lineup, MayCreate(request.header.open()) ? fleet.FindOrCreate(request) : fleet.Find());
   if (lineup.forming && request.header.has_open() &&
       request.header.open().role() != v1::ROLE_READER)
     GS_RETURN_IF_ERROR(fleet.Seal(lineup));
@@ -62,15 +60,6 @@ absl::Status Router::Locate(const Request& request, const Interrupt& interrupt) 
                 ? std::make_unique<ShardedSession>(link_, session_, std::move(lineup))
                 : nullptr;
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::unique_lock<std::timed_mutex>> TakeTurn(std::timed_mutex& mutex,
-                                                            const Interrupt& interrupt) {
-  std::unique_lock turn(mutex, std::try_to_lock);
-  while (!turn && !turn.try_lock_for(std::chrono::milliseconds(50))) {
-    if (interrupt()) return InterruptedError();
-  }
-  return turn;
 }
 
 }  // namespace gradserve

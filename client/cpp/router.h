@@ -40,8 +40,4 @@ class Router {
   std::unique_ptr<ShardedSession> shards_;
 };
 
-// Locks `mutex`, unless interrupted first.
-absl::StatusOr<std::unique_lock<std::timed_mutex>> TakeTurn(std::timed_mutex& mutex,
-                                                            const Interrupt& interrupt);
-
 }  // namespace gradserve

@@ -41,7 +41,9 @@ const std::map<std::string, DataType>& DataTypes() {
       {"F16", TypeOf<Eigen::half>()}, {"BF16", TypeOf<Eigen::bfloat16>()},
       {"I64", TypeOf<int64_t>()},     {"I32", TypeOf<int32_t>()},
       {"I16", TypeOf<int16_t>()},     {"I8", TypeOf<int8_t>()},
-      {"U8", TypeOf<uint8_t>()},      {"BOOL", TypeOf<uint8_t>()}};
+      {"U64", TypeOf<uint64_t>()},    {"U32", TypeOf<uint32_t>()},
+      {"U16", TypeOf<uint16_t>()},    {"U8", TypeOf<uint8_t>()},
+      {"BOOL", TypeOf<uint8_t>()}};
   return types;
 }
 

@@ -1,4 +1,4 @@
-// The safetensors format: a JSON header, then each tensor's bytes.
+// The safetensors format: a JSON header, then each tensor's bytes. Not thread-safe.
 #pragma once
 
 #include <cstddef>

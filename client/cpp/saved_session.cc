@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "client/cpp/export_format.h"
-#include "proto/wire/json.h"
+#include "proto/wire/rows.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
@@ -35,14 +35,9 @@ SavedSession::SavedSession(SafetensorsFile file) : file_(std::move(file)) {
 absl::StatusOr<std::unique_ptr<SavedSession>> SavedSession::Open(const std::string& path) {
   GS_ASSIGN_OR_RETURN(SafetensorsFile file, SafetensorsFile::Open(path));
   std::unique_ptr<SavedSession> saved(new SavedSession(std::move(file)));
-  const Metadata& metadata = saved->file_.metadata();
-  if (const auto json = metadata.find(kSessionKey);
-      json != metadata.end() &&
-      !google::protobuf::util::JsonStringToMessage(json->second, &saved->description_.emplace())
-           .ok()) {
-    return absl::InvalidArgumentError(
-        Quote(path) + " describes its session in a way that this version cannot read");
-  }
+  auto description = DescriptionOf(saved->file_);
+  GS_RETURN_IF_ERROR(Annotate(description.status(), Quote(path)));
+  saved->description_ = *std::move(description);
   return saved;
 }
 

@@ -1,5 +1,5 @@
 // A safetensors file, read as a session. Each tensor of the file may be taken once. What is taken
-// points into this object.
+// points into this object. Not thread-safe.
 #pragma once
 
 #include <map>

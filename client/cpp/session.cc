@@ -3,8 +3,10 @@
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/encode.h"
 #include "client/cpp/places.h"
 #include "client/cpp/shards/check.h"
+#include "proto/wire/rows.h"
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
@@ -82,10 +84,7 @@ absl::Status Session::PullInto(std::span<const Output> out, const PullOptions& o
 }
 
 absl::Status Session::LookupInto(std::span<const Lookup> lookups, const Interrupt& interrupt) {
-  const uint64_t of_tensors = based_on_;
-  GS_RETURN_IF_ERROR(PullInto({}, {.lookups = lookups}, interrupt));
-  if (!layout_.entries().empty()) based_on_ = of_tensors;
-  return absl::OkStatus();
+  return PullInto({}, {.lookups = lookups}, interrupt);
 }
 
 absl::StatusOr<TableCopy> Session::PullTable(const std::string& name, const Interrupt& interrupt) {
@@ -100,9 +99,7 @@ absl::StatusOr<TableCopy> Session::PullTable(const std::string& name, const Inte
     copy.records.resize(RecordFloats(copy.table.dim(), copy.table.held()));
     return Places{copy.records};
   };
-  const uint64_t of_tensors = based_on_;
   GS_RETURN_IF_ERROR(Call(request, interrupt).status());
-  based_on_ = of_tensors;
   return copy;
 }
 
@@ -203,7 +200,7 @@ v1::Selection& Session::PreparePull(const PullOptions& options, Request& request
   v1::PullRequest& pull = *request.header.mutable_pull();
   pull.set_session(name_);
   *pull.mutable_identity() = identity_;
-  if (options.changed_since) pull.mutable_reply()->set_changed_since(*options.changed_since);
+
   if (options.if_newer_than) pull.mutable_reply()->set_if_newer_than(*options.if_newer_than);
   return *pull.mutable_reply();
 }
@@ -249,7 +246,7 @@ absl::StatusOr<std::vector<uint32_t>> Session::Resolve(const char* kind,
 
 absl::StatusOr<Tensors> Session::Fetch(Request& request, std::span<const Lookup> lookups,
                                        const Interrupt& interrupt) {
-  SelectionOf(request.header).set_known_tensors(layout_.entries().size());
+  MutableSelection(request.header).set_known_tensors(layout_.entries().size());
   Tensors tensors;
   request.place = [&](const v1::ExchangeResponse& reply) {
     return PlaceAfresh(SnapshotOf(reply), layout_, recycler_, tensors);
@@ -260,13 +257,15 @@ absl::StatusOr<Tensors> Session::Fetch(Request& request, std::span<const Lookup>
 
 absl::Status Session::FetchInto(Request& request, std::span<const Output> out,
                                 std::span<const Lookup> lookups, const Interrupt& interrupt) {
-  GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("output", out, interrupt));
+  const absl::StatusOr<std::vector<uint32_t>> resolved = Resolve("output", out, interrupt);
+  GS_RETURN_IF_ERROR(Excuse(request, resolved.status(), interrupt));
+  const std::vector<uint32_t>& ids = *resolved;
   std::vector<const Output*> by_id(layout_.entries().size());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (std::exchange(by_id[ids[i]], &out[i]) == nullptr) continue;
-    return Refusal(absl::InvalidArgumentError("output " + Quote(out[i].name) + " is listed twice"));
+    return Excuse(request, Refusal(Invalid("output", out[i].name, "is listed twice")), interrupt);
   }
-  v1::Selection& selection = SelectionOf(request.header);
+  v1::Selection& selection = MutableSelection(request.header);
   selection.set_known_tensors(by_id.size());
   selection.set_none(ids.empty());
   selection.mutable_tensor_ids()->Add(ids.begin(), ids.end());
@@ -280,7 +279,9 @@ absl::Status Session::CallWithLookups(Request& request, std::span<const Lookup> 
                                       const Interrupt& interrupt) {
   if (lookups.empty()) return Call(request, interrupt).status();
   for (const Lookup& lookup : lookups)
-    GS_RETURN_IF_ERROR(Refusal(Encode(lookup, *SelectionOf(request.header).add_lookups())));
+    GS_RETURN_IF_ERROR(
+        Excuse(request, Refusal(Encode(lookup, *MutableSelection(request.header).add_lookups())),
+               interrupt));
   request.place = [lookups, place_tensors = std::move(request.place)](
                       const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
     GS_ASSIGN_OR_RETURN(Places places, place_tensors(reply));
@@ -297,7 +298,13 @@ absl::StatusOr<v1::ExchangeResponse> Session::Call(Request& request, const Inter
   GS_RETURN_IF_ERROR(reply.status());
   diverged_ = reply->diverged();
   if (reply->has_step() || reply->has_pull()) {
-    based_on_ = version_ = SnapshotOf(*reply).version();
+    version_ = SnapshotOf(*reply).version();
+    // A look at the state, or at some rows beside the tensors, leaves the caller's model as old as
+    // it was.
+    const v1::Selection& asked = request.header.pull().reply();
+    const bool only_looks = asked.accumulators() || asked.all_tables() || !asked.tables().empty() ||
+                            (asked.none() && !layout_.entries().empty());
+    if (!only_looks) based_on_ = version_;
     step_ = SnapshotOf(*reply).step();
     *identity_.mutable_seen() = SnapshotOf(*reply).epoch();
   }
@@ -313,7 +320,8 @@ absl::StatusOr<v1::ExchangeResponse> Session::Call(Request& request, const Inter
 
 absl::Status Session::Excuse(const Request& refused, absl::Status cause,
                              const Interrupt& interrupt) {
-  if (!heartbeat_ || !absl::IsInvalidArgument(cause)) return cause;
+  if (!router_ || !paced_ || !refused.header.has_step() || !absl::IsInvalidArgument(cause))
+    return cause;
   Request request;
   v1::StepRequest& skip = *request.header.mutable_step();
   skip.set_session(name_);
@@ -326,7 +334,10 @@ absl::Status Session::Excuse(const Request& refused, absl::Status cause,
 }
 
 absl::Status Session::Absorb(const v1::SessionInfo& info) {
-  if (!heartbeat_ && !identity_.worker().empty() && !info.settings().mode().has_asynchronous()) {
+  paced_ = !info.settings().mode().has_asynchronous();
+  // In every mode, since an idle gRPC answers the server's pings too late for more than a few
+  // streams.
+  if (!heartbeat_ && !identity_.worker().empty()) {
     v1::HeartbeatRequest beat;
     beat.set_session(name_);
     *beat.mutable_identity() = identity_;
@@ -335,8 +346,6 @@ absl::Status Session::Absorb(const v1::SessionInfo& info) {
   return layout_.Learn(info);
 }
 
-absl::Status Session::Refusal(const absl::Status& cause) const {
-  return Annotate(cause, "session " + Quote(name_));
-}
+absl::Status Session::Refusal(const absl::Status& cause) const { return InSession(cause, name_); }
 
 }  // namespace gradserve::client

@@ -17,7 +17,6 @@
 #include "client/cpp/recycler.h"
 #include "client/cpp/router.h"
 #include "client/cpp/tensor.h"
-#include "proto/wire/rows.h"
 
 namespace gradserve::client {
 
@@ -45,9 +44,8 @@ struct StepOptions {
 // As v1::Selection.
 struct PullOptions {
   std::vector<std::string> names;  // Empty for all.
-  std::optional<uint64_t> changed_since;
   std::optional<uint64_t> if_newer_than;
-  bool accumulators = false;
+  bool accumulators = false;  // Later gradients are not taken to be computed on such a pull.
   std::span<const Lookup> lookups;
 };
 
@@ -55,15 +53,6 @@ struct PullOptions {
 struct TableCopy {
   v1::Table table;
   std::vector<float> records;  // As in v1::TableRecords.
-
-  size_t size() const { return table.held().rows(); }
-  const float* values(size_t row) const {
-    return &records[row * (kRowHeaderFloats + RecordWidth(table.dim(), table.held())) +
-                    kRowHeaderFloats];
-  }
-  uint64_t key(size_t row) const {
-    return reinterpret_cast<const RowHeader*>(values(row) - kRowHeaderFloats)->key;
-  }
 };
 
 class Session {
@@ -167,6 +156,7 @@ class Session {
   std::vector<std::string> missing_;
   std::vector<size_t> filled_;
   bool created_ = false;
+  bool paced_ = false;  // Others may wait for this worker.
   bool diverged_ = false;
   uint64_t version_ = 0;
   uint64_t step_ = 0;

@@ -66,9 +66,6 @@ struct RowsView {
 using Rows = RowsView<const float>;
 using Lookup = RowsView<float>;
 
-// The floats of a Matrix or a Vector, for the above.
-auto Flat(auto& dense) { return std::span(dense.data(), static_cast<size_t>(dense.size())); }
-
 // Values from one version of a session. They never change. Copies share them, in any thread.
 class Tensors {
  public:

@@ -1,3 +1,4 @@
+// The checksum of stored files, of names and of a model's weights.
 #pragma once
 
 #include <xxhash.h>

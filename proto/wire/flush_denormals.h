@@ -1,3 +1,4 @@
+// The floating-point mode that gives every machine the same speed and the same bits.
 #pragma once
 
 #include <cstdint>

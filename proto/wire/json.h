@@ -1,3 +1,4 @@
+// Messages as JSON.
 #pragma once
 
 #include <google/protobuf/stubs/common.h>

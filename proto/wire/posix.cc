@@ -88,6 +88,12 @@ absl::Status MakePrivateDirectory(const std::string& directory) {
   return SyncDirectory(directory + "/..");
 }
 
+absl::Status Descriptor::Replace(const std::string& path) const {
+  if (fsync(number_) != 0) return FileError("sync", path_);
+  if (rename(path_.c_str(), path.c_str()) != 0) return FileError("replace", path);
+  return SyncDirectory(std::filesystem::absolute(path).parent_path());
+}
+
 absl::Status SyncDirectory(const std::string& directory) {
   GS_ASSIGN_OR_RETURN(const Descriptor opened, Descriptor::Open(directory, O_RDONLY | O_DIRECTORY));
   return fsync(*opened) == 0 ? absl::OkStatus() : FileError("sync", directory);

@@ -29,6 +29,8 @@ class Descriptor {
 
   absl::StatusOr<uint64_t> Size() const;
   absl::Status Write(uint64_t offset, std::span<const std::span<const std::byte>> parts) const;
+  // Puts it in the place of `path`, whole or not at all, and on disk.
+  absl::Status Replace(const std::string& path) const;
 
  private:
   Descriptor(int number, std::string path) : number_(number), path_(std::move(path)) {}

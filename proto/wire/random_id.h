@@ -1,3 +1,4 @@
+// Ids that no other process will pick.
 #pragma once
 
 #include <cstdint>

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "gradserve/v1/session.pb.h"
 #include "proto/wire/text.h"
 
@@ -28,6 +29,10 @@ inline size_t FloatsInRow(std::span<const int64_t> shape) {
 }
 
 // `kind` is what the message calls the tensor, such as "gradient".
+absl::Status Invalid(const char* kind, const std::string& name, const auto&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(kind, " ", Quote(name), " ", parts...));
+}
+
 absl::Status WrongShape(const char* kind, const std::string& name, std::span<const int64_t> given,
                         std::span<const int64_t> expected);
 

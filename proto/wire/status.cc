@@ -2,6 +2,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "proto/wire/text.h"
 
 namespace gradserve {
 
@@ -24,6 +25,10 @@ absl::Status Annotate(const absl::Status& status, const std::string& context) {
   if (status.ok()) return status;
   return WithReason({status.code(), absl::StrCat(context, ": ", status.message())},
                     ReasonOf(status));
+}
+
+absl::Status InSession(const absl::Status& status, const std::string& name) {
+  return status.ok() ? status : Annotate(status, "session " + Quote(name));
 }
 
 absl::Status MovedOnError(uint64_t version, uint64_t expected) {

@@ -34,6 +34,9 @@ v1::Reason ReasonOf(const absl::Status& status);
 // Puts "context: " before the message of an error, and keeps its code and reason.
 absl::Status Annotate(const absl::Status& status, const std::string& context);
 
+// Annotates it with the session's name.
+absl::Status InSession(const absl::Status& status, const std::string& name);
+
 absl::Status MovedOnError(uint64_t version, uint64_t expected);
 
 v1::Error ToError(const absl::Status& status);

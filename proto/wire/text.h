@@ -1,6 +1,7 @@
 // How names, shapes and sizes appear in messages and logs.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -19,5 +20,10 @@ std::string BytesText(uint64_t bytes);
 
 // The shortest text that reads back as the same number.
 std::string NumberText(double value);
+
+// Of UTF-8.
+inline size_t CountCharacters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
 
 }  // namespace gradserve

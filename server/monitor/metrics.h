@@ -1,3 +1,4 @@
+// A listing of sessions as Prometheus metrics.
 #pragma once
 
 #include <string>

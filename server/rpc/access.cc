@@ -2,6 +2,8 @@
 
 #include <grpcpp/security/auth_metadata_processor.h>
 
+#include "proto/wire/calls.h"
+
 namespace gradserve {
 namespace {
 
@@ -37,7 +39,7 @@ class TokenCheck final : public grpc::AuthMetadataProcessor {
 
 bool OnlyReads(const v1::ExchangeRequest& request) {
   const v1::OpenRequest& open = request.open();
-  const bool joins = open.role() == v1::ROLE_READER && (open.join_only() || !open.has_settings());
+  const bool joins = open.role() == v1::ROLE_READER && !MayCreate(open);
   return (request.has_pull() || request.has_describe() || joins) && request.total_bytes() == 0;
 }
 
@@ -56,12 +58,13 @@ std::shared_ptr<grpc::ServerCredentials> ServerCredentialsFor(const Protection& 
   return credentials;
 }
 
-absl::Status Permit(const Protection& protection, const grpc::ServerContext& context,
-                    const v1::ExchangeRequest& request) {
-  if (!protection.on() || OnlyReads(request) ||
-      protection.OfHeader(Header(context.client_metadata(), "authorization")) == Access::kFull) {
-    return absl::OkStatus();
-  }
+Access AccessOf(const Protection& protection, const grpc::ServerContext& context) {
+  return protection.on() ? protection.OfHeader(Header(context.client_metadata(), "authorization"))
+                         : Access::kFull;
+}
+
+absl::Status Permit(Access access, const v1::ExchangeRequest& request) {
+  if (access == Access::kFull || OnlyReads(request)) return absl::OkStatus();
   return absl::PermissionDeniedError(
       "the read-only token can only list, describe, pull, and join as a reader");
 }

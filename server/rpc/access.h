@@ -16,7 +16,7 @@ namespace gradserve {
 // `protection` must outlive the server.
 std::shared_ptr<grpc::ServerCredentials> ServerCredentialsFor(const Protection& protection);
 
-absl::Status Permit(const Protection& protection, const grpc::ServerContext& context,
-                    const v1::ExchangeRequest& request);
+absl::Status Permit(Access access, const v1::ExchangeRequest& request);
+Access AccessOf(const Protection& protection, const grpc::ServerContext& context);
 
 }  // namespace gradserve

@@ -1,3 +1,4 @@
+// What every handler needs of the server.
 #pragma once
 
 #include "server/monitor/protection.h"

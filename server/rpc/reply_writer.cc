@@ -13,7 +13,7 @@ std::optional<grpc::ByteBuffer> ReplyWriter::Next() {
   const size_t end = std::min(
       total_floats_, sent_floats_ + (packs ? kPackedChunkBytes : kChunkBytes) / sizeof(float));
   const bool last = end == total_floats_;
-  if (finished_ || (!diverged_ && (last || end > final_floats_))) return std::nullopt;
+  if (finished_ || (!ended_ && (last || end > final_floats_))) return std::nullopt;
 
   while (sent_floats_ < end) {
     Segment& segment = reply_.data[segment_];
@@ -36,7 +36,7 @@ std::optional<grpc::ByteBuffer> ReplyWriter::Next() {
   }
   finished_ = last && table_ == reply_.tables.size();
   reply_.header.set_more(!finished_);
-  reply_.header.set_diverged(finished_ && diverged_.value_or(false));
+  reply_.header.set_diverged(finished_ && diverged_);
   grpc::ByteBuffer message = frame_.Finish(reply_.header);
   reply_.header.Clear();
   return message;

@@ -14,7 +14,10 @@ class ReplyWriter {
 
   // As in Replier.
   void Progress(size_t floats) { final_floats_ = floats; }
-  void End(bool diverged) { diverged_ = diverged; }
+  void End(bool diverged) {
+    ended_ = true;
+    diverged_ = diverged;
+  }
 
   // The next message, if its values are final. Lets go of each block as it passes it.
   std::optional<grpc::ByteBuffer> Next();
@@ -28,7 +31,8 @@ class ReplyWriter {
   size_t sent_floats_ = 0;
   size_t segment_ = 0;
   size_t table_ = 0;
-  std::optional<bool> diverged_;
+  bool ended_ = false;
+  bool diverged_ = false;
   bool finished_ = false;
 };
 

@@ -34,9 +34,7 @@ absl::Status WriteSecret(const std::string& directory, const std::string& name,
   GS_ASSIGN_OR_RETURN(const Descriptor file,
                       Descriptor::Open(scratch, O_WRONLY | O_CREAT | O_EXCL, 0600));
   GS_RETURN_IF_ERROR(file.Write(0, std::array{std::as_bytes(std::span(text))}));
-  if (fsync(*file) != 0 || rename(scratch.c_str(), path.c_str()) != 0)
-    return FileError("write", path);
-  return SyncDirectory(directory);
+  return file.Replace(path);
 }
 
 // Empty if neither is given.

@@ -10,8 +10,8 @@
 #include <algorithm>
 #include <future>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/wire/address.h"
 #include "proto/wire/credentials.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
@@ -19,8 +19,8 @@
 #include "server/monitor/http_server.h"
 #include "server/rpc/access.h"
 #include "server/rpc/health_service.h"
+#include "server/rpc/listing.h"
 #include "server/rpc/stream_host.h"
-#include "server/rpc/unary_call.h"
 #include "server/rpc/unary_service.h"
 
 namespace gradserve {
@@ -28,21 +28,6 @@ namespace {
 
 constexpr std::chrono::seconds kStopGrace{5};
 constexpr std::chrono::milliseconds kLastReplies{200};
-
-struct Address {
-  std::string host;
-  int port = 0;
-};
-
-absl::StatusOr<Address> ParseAddress(const std::string& text) {
-  const size_t colon = text.rfind(':');
-  Address address{text.substr(0, colon)};
-  if (colon != 0 && colon != std::string::npos &&
-      absl::SimpleAtoi(text.substr(colon + 1), &address.port) && address.port >= 0 &&
-      address.port <= 65535)
-    return address;
-  return absl::InvalidArgumentError("cannot listen on " + Quote(text) + "; expected HOST:PORT");
-}
 
 absl::StatusOr<Protection> ProtectionFor(const ServerOptions& options) {
   const bool asked = options.secure || options.secrets != SecretSources();
@@ -66,6 +51,12 @@ void Configure(grpc::ServerBuilder& builder, const ServerOptions& options) {
   const auto third = static_cast<int>(options.lease / std::chrono::milliseconds(3));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, third);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 2 * third);
+  // It pings only connections that have a call.
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 20 * third);
+  // gRPC would inflate a message whole before it checks the size.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   // Otherwise a second server binds the same port, and takes half of the workers.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
@@ -95,7 +86,8 @@ Server::Server(const ServerOptions& options, std::unique_ptr<FileSystem> files,
 Server::~Server() = default;
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  GS_ASSIGN_OR_RETURN(Address address, ParseAddress(options.listen));
+  GS_RETURN_IF_ERROR(Annotate(ParseAddress(options.listen).status(), "--listen"));
+  Address address = *ParseAddress(options.listen);
   GS_ASSIGN_OR_RETURN(const Address http,
                       options.http.empty() ? Address() : ParseAddress(options.http));
   std::unique_ptr<FileSystem> files;
@@ -123,8 +115,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
 
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(options.listen, ServerCredentialsFor(server->protection_),
-                           &address.port);
+  // gRPC is content to bind one of a name's addresses, though another server has the other.
+  const std::string host = address.host == "localhost" ? "127.0.0.1" : address.host;
+  builder.AddListeningPort(absl::StrCat(host, ":", address.port),
+                           ServerCredentialsFor(server->protection_), &address.port);
   Configure(builder, options);
   builder.RegisterService(server->service_.get());
   builder.RegisterService(server->health_.get());

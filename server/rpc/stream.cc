@@ -37,6 +37,7 @@ EventLoop::Handler Stream::Bind(void (Stream::*method)(bool)) {
 }
 
 void Stream::Start(bool admitted) {
+  access_ = AccessOf(backend_.protection, context_);
   if (admitted) return Read();
   context_.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(v1::REASON_UNSPECIFIED));
   Close({grpc::RESOURCE_EXHAUSTED, FullText(backend_.gate)});
@@ -84,8 +85,7 @@ void Stream::StartRequest() {
   if (connection_ == kNoConnection) connection_ = NextConnectionId();
   call_.request.Swap(&message_);
   skipping_ = call_.request.more();
-  if (const absl::Status allowed = Permit(backend_.protection, context_, call_.request);
-      !allowed.ok()) {
+  if (const absl::Status allowed = Permit(access_, call_.request); !allowed.ok()) {
     return TurnAway(allowed);
   }
   if (call_.request.has_open() && backend_.gate.full())

@@ -1,5 +1,5 @@
 // The server's end of one Exchange stream. It reads a request, submits it, writes the reply, and
-// only then reads again. All but the Replier methods run on its loop.
+// only then takes the next. All but the Replier methods run on its loop.
 #pragma once
 
 #include <grpcpp/server_context.h>
@@ -73,6 +73,7 @@ class Stream final : public Replier, public std::enable_shared_from_this<Stream>
   const Backend backend_;
   EventLoop& loop_;
   const std::function<void(Stream*)> closed_;
+  Access access_ = Access::kNone;
   ConnectionId connection_ = kNoConnection;
   grpc::ServerContext context_;
   Rpc rpc_{&context_};

@@ -46,34 +46,22 @@ bool Await(const auto& future, const std::function<bool()>& give_up) {
 absl::Status Stage(Backend backend, Call& call, const std::function<bool()>& cancelled,
                    std::optional<Reservation> room) {
   v1::ExchangeRequest& request = call.request;
-  std::vector<v1::Tensor*> tensors;
-  const auto collect = [&](auto* listed) {
-    for (v1::Tensor& tensor : *listed) tensors.push_back(&tensor);
-  };
-  if (request.has_open()) collect(request.mutable_open()->mutable_tensors());
-  if (request.has_open()) collect(request.mutable_open()->mutable_load());
-  if (request.has_edit()) collect(request.mutable_edit()->mutable_add());
-  if (request.has_edit()) collect(request.mutable_edit()->mutable_load());
-  if (request.has_step()) collect(request.mutable_step()->mutable_gradients());
-  if (request.has_step()) request.mutable_step()->mutable_reply()->clear_known_tensors();
-  if (request.has_pull()) request.mutable_pull()->mutable_reply()->clear_known_tensors();
+  if (request.has_step() || request.has_pull()) MutableSelection(request).clear_known_tensors();
   if (!request.step().tensor_ids().empty()) {
     return absl::InvalidArgumentError("tensor_ids is for streams; expected gradients by name");
   }
 
-  for (const v1::Selection* reply : {&request.step().reply(), &request.pull().reply()}) {
-    if (reply->all_tables() || !reply->tables().empty()) {
-      return absl::InvalidArgumentError("whole tables are for streams; expected lookups");
-    }
+  if (SelectionOf(request).all_tables() || !SelectionOf(request).tables().empty()) {
+    return absl::InvalidArgumentError("whole tables are for streams; expected lookups");
   }
 
   std::vector<google::protobuf::RepeatedField<float>*> lists;
-  for (v1::Tensor* tensor : tensors) {
+  for (const v1::Tensor* tensor : TensorsOf(request)) {
     if (tensor->zeros() && !tensor->values().empty()) {
       return absl::InvalidArgumentError(
           absl::StrCat("tensor ", Quote(tensor->name()), " sets zeros and lists values"));
     }
-    if (!tensor->zeros()) lists.push_back(tensor->mutable_values());
+    if (!tensor->zeros()) lists.push_back(const_cast<v1::Tensor*>(tensor)->mutable_values());
   }
   const auto collect_rows = [&](auto* listed) {
     for (v1::Rows& rows : *listed) lists.push_back(rows.mutable_values());
@@ -175,28 +163,6 @@ absl::StatusOr<Reply> CallAndWait(Backend backend, v1::ExchangeRequest request,
   if (header.has_pull()) ListValues(reply.data, *header.mutable_pull()->mutable_snapshot());
   reply.data.clear();
   return reply;
-}
-
-v1::ListResponse ListSessions(Backend backend, const std::string& after, size_t count, bool watch,
-                              const std::function<bool()>& cancelled) {
-  v1::ListResponse listing;
-  const std::vector<std::string> names = backend.registry.Names(after, count);
-  for (const std::string& name : names) {
-    v1::ExchangeRequest describe;
-    describe.mutable_describe()->set_session(name);
-    describe.mutable_describe()->set_brief(true);
-    describe.mutable_describe()->set_watch(watch);
-    auto reply = CallAndWait(backend, std::move(describe), cancelled);
-    if (reply.ok()) listing.add_sessions()->Swap(reply->header.mutable_describe()->mutable_info());
-  }
-  if (names.size() == count) listing.set_next_page_token(names.back());
-  v1::ServerInfo& server = *listing.mutable_server();
-  server.set_version(GRADSERVE_VERSION);
-  server.set_uptime(std::chrono::duration<double>(Clock::now() - backend.started).count());
-  server.set_memory_used(backend.memory.used());
-  server.set_memory_limit(backend.memory.limit());
-  server.set_streams(backend.gate.streams());
-  return listing;
 }
 
 }  // namespace gradserve

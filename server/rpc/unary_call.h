@@ -1,3 +1,4 @@
+// A unary call, made into the Call that a stream would submit. Thread-safe.
 #pragma once
 
 #include <functional>
@@ -16,9 +17,5 @@ absl::StatusOr<Reply> CallAndWait(Backend backend, v1::ExchangeRequest request,
 
 absl::StatusOr<Reservation> ReserveOrWait(Backend backend, size_t bytes,
                                           const std::function<bool()>& cancelled);
-
-// Up to `count` sessions whose names sort after `after`.
-v1::ListResponse ListSessions(Backend backend, const std::string& after, size_t count, bool watch,
-                              const std::function<bool()>& cancelled);
 
 }  // namespace gradserve

@@ -10,6 +10,7 @@
 #include "proto/wire/status.h"
 #include "proto/wire/transport.h"
 #include "server/rpc/access.h"
+#include "server/rpc/listing.h"
 #include "server/rpc/unary_call.h"
 
 namespace gradserve {
@@ -48,7 +49,7 @@ absl::StatusOr<grpc::ByteBuffer> Forward(Backend backend, grpc::ServerContext& c
   }
   v1::ExchangeRequest request;
   GS_RETURN_IF_ERROR(Parse(bytes, *request.GetReflection()->MutableMessage(&request, call)));
-  GS_RETURN_IF_ERROR(Permit(backend.protection, context, request));
+  GS_RETURN_IF_ERROR(Permit(AccessOf(backend.protection, context), request));
   GS_ASSIGN_OR_RETURN(Reply reply,
                       CallAndWait(backend, std::move(request), cancelled, std::move(room)));
   const FieldDescriptor* result = reply.header.GetDescriptor()->FindFieldByNumber(call->number());
@@ -96,7 +97,8 @@ UnaryService::UnaryService(Backend backend) : backend_(backend) {
       }
       context->AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(ReasonOf(reply.status())));
       return grpc::Status(static_cast<grpc::StatusCode>(reply.status().code()),
-                          std::string(reply.status().message()));
+                          // It travels as a trailer, and clients take only a few KiB of those.
+                          std::string(reply.status().message().substr(0, 2000)));
     };
     AddMethod(new RpcServiceMethod(path, RpcMethod::NORMAL_RPC, new Handler(handle, this)));
   }

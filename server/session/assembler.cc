@@ -1,6 +1,7 @@
 #include "server/session/assembler.h"
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/calls.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
@@ -23,12 +24,8 @@ absl::Status CheckHeader(const v1::ExchangeRequest& header, const MemoryBudget& 
     return absl::InvalidArgumentError(
         absl::StrCat("total_bytes is ", header.total_bytes(), "; expected a multiple of 4"));
   }
-  for (const auto* tensors :
-       {&header.open().tensors(), &header.open().load(), &header.step().gradients(),
-        &header.edit().add(), &header.edit().load()}) {
-    for (const v1::Tensor& tensor : *tensors) {
-      if (!tensor.values().empty()) return ListsValues(tensor.name());
-    }
+  for (const v1::Tensor* tensor : TensorsOf(header)) {
+    if (!tensor->values().empty()) return ListsValues(tensor->name());
   }
   for (const auto* listed : {&header.step().rows(), &header.edit().load_rows()}) {
     for (const v1::Rows& rows : *listed) {

@@ -1,7 +1,6 @@
 #include "server/session/call.h"
 
 #include "proto/wire/status.h"
-#include "proto/wire/text.h"
 
 namespace gradserve {
 
@@ -34,10 +33,8 @@ Lane Call::lane() const {
   if (request.has_step() || request.has_pull()) {
     // Finding and moving a row takes about as long as updating this many floats in a stream.
     constexpr size_t kFloatsAKey = 128;
-    const v1::Selection& reply =
-        request.has_step() ? request.step().reply() : request.pull().reply();
     size_t floats = payload.count();
-    for (const auto* listed : {&request.step().rows(), &reply.lookups()}) {
+    for (const auto* listed : {&request.step().rows(), &SelectionOf(request).lookups()}) {
       for (const v1::Rows& rows : *listed) floats += kFloatsAKey * rows.keys_size();
     }
     return floats > kInlineFloats ? Lane::kCompute : Lane::kInline;
@@ -53,8 +50,7 @@ void Call::Refuse(const absl::Status& error) {
 
 void Refuse(Replier& replier, const std::string& session, const absl::Status& error) {
   Reply reply;
-  *reply.header.mutable_error() =
-      ToError(session.empty() ? error : Annotate(error, "session " + Quote(session)));
+  *reply.header.mutable_error() = ToError(session.empty() ? error : InSession(error, session));
   replier.Send(std::move(reply));
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "gradserve/v1/calls.pb.h"
+#include "proto/wire/calls.h"
 #include "server/state/payload.h"
 #include "server/state/row_snapshot.h"
 

@@ -1,4 +1,5 @@
-// Which states a session has been through, so that it can tell a client that it has gone back.
+// Which states a session has been through, so that it can tell a client that it has gone back. Not
+// thread-safe.
 #pragma once
 
 #include <algorithm>

@@ -13,7 +13,9 @@ namespace {
 bool Run(const DenseUpdate& update, ThreadPool& pool, const std::function<void(size_t)>& progress) {
   size_t floats = 0;
   for (const DenseUpdate::Piece& piece : update.pieces) floats += piece.operands.count;
-  return floats > kInlineFloats ? update.Run(pool, progress) : update.Run();
+  if (floats > kInlineFloats) return update.Run(pool, progress);
+  // This may be the network thread, which can send nothing until it returns.
+  return floats >= 2 * DenseUpdate::kPieceFloats ? update.Run(pool, [](size_t) {}) : update.Run();
 }
 
 Rebuilder RebuilderOf(std::unique_ptr<Model>& model, Resources resources) {
@@ -69,7 +71,7 @@ absl::StatusOr<Ledger> Ledger::Restore(const std::string& name, const std::strin
   return Create(std::move(model), resources);
 }
 
-absl::StatusOr<DenseUpdate> Ledger::Commit(storage::Record record, const Payload& payload) {
+absl::StatusOr<DenseUpdate> Ledger::Commit(storage::Record& record, const Payload& payload) {
   GS_ASSIGN_OR_RETURN(Model::Prepared prepared, model_->Prepare(record, payload));
   if (restarted_) record.set_new_epoch(RandomId());
   if (journal_) GS_RETURN_IF_ERROR(journal_->Append(record, payload));

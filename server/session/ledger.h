@@ -48,7 +48,7 @@ class Ledger {
   Journal* journal() const { return journal_.get(); }
 
   // Changes nothing if it fails. Pass the result of a step to Answer.
-  absl::StatusOr<DenseUpdate> Commit(storage::Record record, const Payload& payload = {});
+  absl::StatusOr<DenseUpdate> Commit(storage::Record& record, const Payload& payload = {});
 
   // Runs `update`, and replies to `waiters` with the parameters that result. Frees `spent` first,
   // so that the next push reuses its memory.

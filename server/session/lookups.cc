@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "proto/wire/shape.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
@@ -10,7 +9,7 @@ namespace gradserve {
 
 absl::StatusOr<Lookups> Lookups::Make(const v1::Selection& request, const Model& model) {
   Lookups lookups;
-  lookups.rounds_ = request.bfloat16() && !request.accumulators();
+  lookups.bfloat16_ = request.bfloat16() && !request.accumulators();
   for (const auto& [name, table] : model.tables().all()) {
     if (request.all_tables() || std::ranges::count(request.tables(), name) != 0) {
       lookups.tables_.push_back(name);
@@ -48,7 +47,7 @@ void Lookups::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
     rows.mutable_found()->assign(keys.size(), 1);
     const Table* table = model.tables().Find(name);
     values.Share({position, keys.size() * width},
-                 rounds_ && model.RuleNamed(name).takes_gradients(), reply.data);
+                 bfloat16_ && model.RuleNamed(name).takes_gradients(), reply.data);
     if (table != nullptr) {
       table->Lookup(keys, values, position, rows.mutable_found()->data());
       position += keys.size() * width;

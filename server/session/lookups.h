@@ -1,4 +1,4 @@
-// The rows and the whole tables that a v1::Selection asks for. Rows are copied.
+// The rows and the whole tables that a v1::Selection asks for. Rows are copied. Not thread-safe.
 #pragma once
 
 #include <string>
@@ -33,7 +33,7 @@ class Lookups {
   std::vector<uint32_t> tensors_;
   std::vector<std::string> tables_;
   size_t floats_ = 0;
-  bool rounds_ = false;
+  bool bfloat16_ = false;
   Reservation memory_;
 };
 

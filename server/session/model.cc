@@ -7,6 +7,7 @@
 #include "proto/wire/text.h"
 #include "server/optim/schedule.h"
 #include "server/session/controls.h"
+#include "server/session/differences.h"
 
 namespace gradserve {
 namespace {
@@ -147,8 +148,9 @@ DenseUpdate Model::Apply(const storage::Record& record, Prepared prepared, const
   for (const v1::Identity& identity : record.contributors()) {
     if (Worker* worker = workers_.Find(identity.worker())) {
       worker->sequence = identity.sequence();
-      if (record.has_step()) ++worker->clock;
-      if (record.has_step()) worker->pushed_at = step_ + 1;
+      if (!record.has_step()) continue;
+      ++worker->clock;
+      worker->pushed_at = step_ + 1;
     }
   }
   if (record.has_step()) CountStep(record);

@@ -54,6 +54,7 @@ class Model {
   Checkpoint Save() const;
   v1::Settings Settings(bool first = false) const;
   void Describe(v1::SessionInfo& info, bool brief) const;
+  void DescribeTensor(uint32_t id, v1::Tensor& tensor) const;
   void DescribeWorkers(v1::SessionInfo& info) const;
 
   const std::string& name() const { return name_; }

@@ -5,7 +5,6 @@
 #include "proto/wire/status.h"
 #include "server/optim/schedule.h"
 #include "server/session/model.h"
-#include "server/session/selection.h"
 
 namespace gradserve {
 
@@ -26,6 +25,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::OpenRequest& open
   model->Write(std::move(first), {});
   model->first_controls_ = model->controls_;
 
+  // Merging would bring back an option that was dropped with a change of mode.
+  if (open.set().has_mode()) model->controls_.clear_mode();
   *edit.mutable_set() = open.set();
   *edit.mutable_add() = open.tensors();
   *edit.mutable_load() = open.load();
@@ -117,7 +118,7 @@ Checkpoint Model::Save() const {
   *image.mutable_settings() = Settings();
   *image.mutable_first_settings() = Settings(/*first=*/true);
   for (uint32_t id = 0; id < state_.tensors().size(); ++id) {
-    DescribeTensor(id, state_, groups_, *image.add_tensors());
+    DescribeTensor(id, *image.add_tensors());
     image.add_changed_at(state_.tensors()[id].changed_at);
   }
   for (const auto& [name, table] : tables_.all()) {
@@ -162,9 +163,19 @@ void Model::Describe(v1::SessionInfo& info, bool brief) const {
   if (brief) return info.mutable_settings()->clear_note();
   for (const auto& [name, table] : tables_.all()) table->Describe(*info.add_tables());
   for (uint32_t id = 0; id < state_.tensors().size(); ++id) {
-    DescribeTensor(id, state_, groups_, *info.add_tensors());
+    DescribeTensor(id, *info.add_tensors());
   }
   DescribeWorkers(info);
+}
+
+void Model::DescribeTensor(uint32_t id, v1::Tensor& tensor) const {
+  const DenseTensor& held = state_.tensors()[id];
+  tensor.set_id(id);
+  tensor.set_name(held.name);
+  tensor.mutable_shape()->Add(held.shape.begin(), held.shape.end());
+  tensor.set_group(groups_.name(held.group));
+  tensor.set_steps(held.steps);
+  for (const std::string& alias : held.aliases) tensor.add_aliases(alias);
 }
 
 void Model::DescribeWorkers(v1::SessionInfo& info) const {

@@ -88,7 +88,8 @@ absl::Status Pacer::PushAlone(Call& call, Worker* worker, Waiter waiter) {
       waiter.outcome = v1::OUTCOME_DROPPED;
       ++dropped_;
     } else {
-      GS_ASSIGN_OR_RETURN(update, ledger_.Commit(RecordOf(step), call.payload));
+      storage::Record record = RecordOf(step);
+      GS_ASSIGN_OR_RETURN(update, ledger_.Commit(record, call.payload));
     }
   } else if (waiter.outcome == v1::OUTCOME_SKIPPED) {
     Excuse(step, waiter.since);
@@ -98,6 +99,7 @@ absl::Status Pacer::PushAlone(Call& call, Worker* worker, Waiter waiter) {
   if (mode.has_stale() && step.has_clock())
     worker->clock = std::max(worker->clock, std::min(step.clock(), kMaxSteps) + 1);
   const bool wait = ahead() && !(step.skip() && step.reply().none());
+  // The update runs even if its reply waits.
   ledger_.Answer({&waiter, wait ? 0U : 1U}, std::move(update), &call.payload);
   if (wait) waiting_.emplace(id, std::move(waiter));
   return absl::OkStatus();
@@ -154,7 +156,7 @@ absl::Status Pacer::Rejoin(const std::string& id) {
   const uint64_t clock = worker.clock;
   storage::Record record;
   record.mutable_join()->set_worker(id);
-  GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record)).status());
+  GS_RETURN_IF_ERROR(ledger_.Commit(record).status());
   if (model_.mode().has_stale() && worker.clock > clock) outdated_.insert(id);
   return absl::OkStatus();
 }
@@ -166,7 +168,7 @@ void Pacer::Leave(const std::string& id) {
   storage::Record record;
   record.set_leave(id);
   // With the disk full, a restart merely waits one lease for it.
-  if (!ledger_.Commit(std::move(record)).ok()) worker->member = false;
+  if (!ledger_.Commit(record).ok()) worker->member = false;
 }
 
 void Pacer::SetAside(const std::string& id) {

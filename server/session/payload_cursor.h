@@ -1,4 +1,5 @@
-// Deals a call's payload out to its tensors, in order, and checks each one's share.
+// Deals a call's payload out to its tensors, in order, and checks each one's share. Not
+// thread-safe.
 #pragma once
 
 #include <string>

@@ -6,18 +6,9 @@
 #include <optional>
 
 #include "gradserve/v1/session.pb.h"
-#include "server/state/mutex.h"
+#include "server/state/clock.h"
 
 namespace gradserve {
-
-inline Clock::duration FromSeconds(double seconds) {
-  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
-}
-
-inline std::optional<Clock::time_point> Earliest(std::optional<Clock::time_point> a,
-                                                 std::optional<Clock::time_point> b) {
-  return a && b ? std::min(a, b) : std::max(a, b);
-}
 
 // A round in which some worker has pushed or skipped.
 struct RoundView {

@@ -59,8 +59,7 @@ void Registry::Submit(Call submitted) {
 
 absl::Status Registry::HandleWithinLimit(Slot& slot, Call& call, Clock::time_point now) {
   // The count changes ahead of the call, since others run meanwhile and its reply leaves early.
-  const bool creates =
-      slot.empty() && call.request.open().has_settings() && !call.request.open().join_only();
+  const bool creates = slot.empty() && MayCreate(call.request.open());
   const bool removes = !slot.empty() && call.request.has_remove();
   const bool counted = creates || (!slot.empty() && !removes);
   if (removes) --session_count_;

@@ -154,7 +154,7 @@ void RoundSum::AddRowsToWholes(const DenseState& state) {
   });
 }
 
-const storage::Record& RoundSum::Finish(const Model& model) {
+storage::Record& RoundSum::Finish(const Model& model) {
   if (std::exchange(finished_, true)) return record_;
   const DenseState& state = model.state();
   AddRowsToWholes(state);

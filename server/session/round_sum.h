@@ -24,7 +24,7 @@ class RoundSum {
                     const DenseState& state);
 
   // Turns the sum into the mean, if it has not yet. The record's payload is `mean()`.
-  const storage::Record& Finish(const Model& model);
+  storage::Record& Finish(const Model& model);
   const Payload& mean() const { return values_; }
   bool finished() const { return finished_; }
 

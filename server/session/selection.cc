@@ -10,17 +10,6 @@
 
 namespace gradserve {
 
-void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups,
-                    v1::Tensor& tensor) {
-  const DenseTensor& held = state.tensors()[id];
-  tensor.set_id(id);
-  tensor.set_name(held.name);
-  tensor.mutable_shape()->Add(held.shape.begin(), held.shape.end());
-  tensor.set_group(groups.name(held.group));
-  tensor.set_steps(held.steps);
-  for (const std::string& alias : held.aliases) tensor.add_aliases(alias);
-}
-
 Selection::Selection(const v1::Selection& request)
     : accumulators_(request.accumulators()),
       bfloat16_(request.bfloat16()),
@@ -79,7 +68,6 @@ void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
   if (snapshot.version() <= if_newer_than_) return;
 
   const DenseState& state = model.state();
-  const Groups& groups = model.groups();
   std::vector<Segment>& data = reply.data;
   for (const uint32_t id : ids_) {
     const DenseTensor& tensor = state.tensors()[id];
@@ -87,7 +75,7 @@ void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
     if (id < known_tensors_) {
       snapshot.add_tensor_ids(id);
     } else {
-      DescribeTensor(id, state, groups, *snapshot.add_tensors());
+      model.DescribeTensor(id, *snapshot.add_tensors());
     }
     if (accumulators_) {
       state.Share(kParameterColumn, tensor.range, data);
@@ -95,7 +83,7 @@ void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
         const std::optional<Accumulator>& accumulator = state.RuleOf(tensor).accumulators()[slot];
         if (!accumulator) continue;
         v1::Tensor& described = *snapshot.add_tensors();
-        DescribeTensor(id, state, groups, described);
+        model.DescribeTensor(id, described);
         described.set_accumulator(std::string(accumulator->name));
         state.Share(ColumnOf(slot), tensor.range, data);
       }

@@ -1,4 +1,4 @@
-// Builds the snapshot that a v1::Selection asks for.
+// Builds the snapshot that a v1::Selection asks for. Not thread-safe.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,6 @@
 #include "server/session/lookups.h"
 
 namespace gradserve {
-
-void DescribeTensor(uint32_t id, const DenseState& state, const Groups& groups, v1::Tensor& tensor);
 
 class Selection {
  public:

@@ -6,7 +6,6 @@
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 #include "server/session/controls.h"
-#include "server/session/policy.h"
 #include "server/session/validate.h"
 
 namespace gradserve {
@@ -48,9 +47,9 @@ void Session::StartLeases(Clock::time_point now) {
 }
 
 absl::Status Session::Handle(Call& call, Clock::time_point now) {
-  if (call.request.has_step()) return Step(call, now);
-  GS_RETURN_IF_ERROR(call.fault);
   switch (call.request.call_case()) {
+    case v1::ExchangeRequest::kStep:
+      return Step(call, now);
     case v1::ExchangeRequest::kOpen:
       return Join(call, now);
     case v1::ExchangeRequest::kPull:
@@ -95,13 +94,14 @@ absl::Status Session::Join(Call& call, Clock::time_point now) {
     if (workers.Find(open.worker()) == nullptr) {
       storage::Record record;
       GS_ASSIGN_OR_RETURN(*record.mutable_join(), workers.PlanJoin(open.worker()));
-      GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record)).status());
+      GS_RETURN_IF_ERROR(ledger_.Commit(record).status());
     }
-    Hear(*workers.Find(open.worker()), call, model().step(), now);
-    workers.Find(open.worker())->hung = false;
+    Worker& worker = *workers.Find(open.worker());
+    Hear(worker, call, model().step(), now);
+    worker.hung = false;
     GS_RETURN_IF_ERROR(pacer_.Rejoin(open.worker()));
     identity.set_worker(open.worker());
-    if (model().mode().has_stale()) response.set_clock(workers.Find(open.worker())->clock);
+    if (model().mode().has_stale()) response.set_clock(worker.clock);
   } else if (model().forming() && open.worker() == model().creator() && call.connection > maker_) {
     maker_ = call.connection;
     call.replier->Attach(call.session());
@@ -169,7 +169,7 @@ absl::Status Session::Edit(Call& call, Clock::time_point now) {
     storage::Record record;
     *record.mutable_edit() = edit;
     AddContributor(edit.identity(), record);
-    GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record), call.payload).status());
+    GS_RETURN_IF_ERROR(ledger_.Commit(record, call.payload).status());
   }
   Reply reply;
   v1::EditResponse& response = *reply.header.mutable_edit();
@@ -202,7 +202,7 @@ absl::Status Session::Close(Call& call) {
   if (model().workers().Find(identity.worker()) != nullptr) {
     storage::Record record;
     record.set_forget(identity.worker());
-    GS_RETURN_IF_ERROR(ledger_.Commit(std::move(record)).status());
+    GS_RETURN_IF_ERROR(ledger_.Commit(record).status());
   }
   Reply reply;
   reply.header.mutable_close();

@@ -64,7 +64,7 @@ absl::Status Slot::Open(Call& call, Clock::time_point now) {
     return absl::InvalidArgumentError("if_exists or role has a value that this server lacks");
   }
   if (open.worker().empty()) open.set_worker(NewWorkerId());
-  const bool may_create = open.has_settings() && !open.join_only();
+  const bool may_create = MayCreate(open);
   if (session_) {
     const Model& model = session_->model();
     const v1::Shard& shard = call.request.shard();

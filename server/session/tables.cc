@@ -6,15 +6,11 @@
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
+#include "server/session/differences.h"
 #include "server/session/limits.h"
-#include "server/session/validate.h"
 
 namespace gradserve {
 namespace {
-
-absl::Status InvalidTable(const std::string& name, const auto&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat("table ", Quote(name), " ", parts...));
-}
 
 absl::StatusOr<v1::Table> WithDefaults(v1::Table table) {
   const std::string& name = table.name();
@@ -26,15 +22,16 @@ absl::StatusOr<v1::Table> WithDefaults(v1::Table table) {
   if (!table.has_seed()) table.set_seed(Checksum(std::as_bytes(std::span(name))));
   table.set_admit_after(std::max(table.admit_after(), 1U));
   if (table.dim() == 0 || table.dim() > kMaxDim) {
-    return InvalidTable(name, "has dim ", table.dim(), "; expected 1 to ", kMaxDim);
+    return Invalid("table", name, "has dim ", table.dim(), "; expected 1 to ", kMaxDim);
   }
   if (!v1::Init_IsValid(table.init()))
-    return InvalidTable(name, "has an init that this server lacks");
+    return Invalid("table", name, "has an init that this server lacks");
   if (!(table.scale() >= 1e-20 && table.scale() <= 1e6)) {
-    return InvalidTable(name, "has scale ", table.scale(), "; expected a number in [1e-20, 1e+06]");
+    return Invalid("table", name, "has scale ", table.scale(),
+                   "; expected a number in [1e-20, 1e+06]");
   }
   if (std::max(table.admit_after(), table.expire_after()) > RowStore::kOldest) {
-    return InvalidTable(name, "has an admit_after or expire_after past ", RowStore::kOldest);
+    return Invalid("table", name, "has an admit_after or expire_after past ", RowStore::kOldest);
   }
   return table;
 }
@@ -154,12 +151,12 @@ absl::StatusOr<TableChange> Tables::ValidateEdit(const v1::EditRequest& edit, Pa
     auto table =
         std::make_unique<Table>(options, *groups.rules()[*group], memory, ShardCount(shard_));
     if (!change.installed.emplace(given.name(), std::move(table)).second) {
-      return InvalidTable(given.name(), "is listed twice");
+      return Invalid("table", given.name(), "is listed twice");
     }
   }
 
   const auto find = [&](const std::string& name) -> absl::StatusOr<const Table*> {
-    if (change.plans.contains(name)) return InvalidTable(name, "is listed twice");
+    if (change.plans.contains(name)) return Invalid("table", name, "is listed twice");
     const auto added = change.installed.find(name);
     const Table* table = added != change.installed.end() ? added->second.get() : Find(name);
     if (table == nullptr) return absl::InvalidArgumentError("no table " + Quote(name));
@@ -172,7 +169,7 @@ absl::StatusOr<TableChange> Tables::ValidateEdit(const v1::EditRequest& edit, Pa
     GS_RETURN_IF_ERROR(CheckKeys(rows));
     GS_ASSIGN_OR_RETURN(SummedRows values, cursor.TakeRows("table", rows, dim));
     if (std::cmp_less(values.size(), rows.keys_size())) {
-      return InvalidTable(rows.name(), "is given two values for one key");
+      return Invalid("table", rows.name(), "is given two values for one key");
     }
     using Kind = TablePlan::Kind;
     const Kind kind = edit.only_new_rows() ? Kind::kValuesOfNewRows : Kind::kValues;

@@ -32,14 +32,6 @@ absl::StatusOr<DenseChange> ValidateEdit(const v1::EditRequest& edit, PayloadCur
 absl::Status CheckNamesApart(const v1::EditRequest& edit, const DenseState& state,
                              const Tables& tables);
 
-// Appends a phrase if `given` has another shape or group than the session's tensor. A script that
-// restarts may still list a tensor as assigned that has since moved to a group that trains it.
-void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Groups& groups,
-                   bool may_move, std::vector<std::string>& differences);
-
-// The error for `differences`, which is not empty.
-absl::Status MismatchError(const std::vector<std::string>& differences);
-
 // `call.fault`, with the name of the gradient in which the data broke off.
 absl::Status LocateFault(const Call& call, const DenseState& state);
 

@@ -16,7 +16,6 @@ void Workers::Load(const storage::Image& image) {
 }
 
 void Workers::Save(storage::Image& image) const {
-  image.clear_workers();
   for (const auto& [id, worker] : workers_) {
     storage::Image::Worker& saved = *image.add_workers();
     saved.set_id(id);

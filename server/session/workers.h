@@ -8,13 +8,13 @@
 #include "absl/status/statusor.h"
 #include "server/session/call.h"
 #include "server/session/limits.h"
-#include "server/state/mutex.h"
+#include "server/state/clock.h"
 #include "server/storage/format.pb.h"
 
 namespace gradserve {
 
 struct Worker {
-  // Only records change these three, except that a step with no gradient also advances the clock.
+  // These three are stored. A clock may run ahead of its records, and a full disk keeps no leave.
   uint64_t sequence = 0;  // Of its last applied change.
   uint64_t clock = 0;     // How many steps it has taken, counted from where the others were.
   bool member = false;    // Whether others wait for it.

@@ -47,7 +47,7 @@ void DenseState::PlaceAdded(DensePlan& plan) const {
 
 void DenseState::PlanFills(DensePlan& plan) const {
   const DenseChange& change = plan.change;
-  const Rules& rules = change.rules.empty() ? rules_ : change.rules;
+  const Rules& rules = RulesAfter(plan.change);
   for (uint32_t group = 0; group < rules_.size(); ++group) {
     ForEachAccumulator(*rules[group], [&](size_t slot, const Accumulator& accumulator) {
       if (rules_[group]->accumulators()[slot]) return;
@@ -73,7 +73,7 @@ void DenseState::PlanFills(DensePlan& plan) const {
 }
 
 void DenseState::PlanRuns(DensePlan& plan) const {
-  const Rules& rules = plan.change.rules.empty() ? rules_ : plan.change.rules;
+  const Rules& rules = RulesAfter(plan.change);
   for (const auto& [id, source] : plan.change.gradients) {
     const DenseTensor& tensor = tensors_[id];
     const DensePlan::Run run{tensor.range, source, rules[tensor.group].get(), tensor.steps + 1};
@@ -109,7 +109,7 @@ void DenseState::PlanMemory(DensePlan& plan) const {
                        [&](size_t slot, const Accumulator&) { count(ColumnOf(slot), range); });
   };
   for (const DensePlan::Run& run : plan.runs) count_all(*run.rule, run.range);
-  const Rules& rules = plan.change.rules.empty() ? rules_ : plan.change.rules;
+  const Rules& rules = RulesAfter(plan.change);
   for (const auto& [id, rows] : plan.change.row_gradients) {
     for (const uint64_t row : rows.keys())
       count_all(*rules[tensors_[id].group], tensors_[id].Row(row));

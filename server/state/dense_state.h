@@ -126,6 +126,9 @@ class DenseState {
  private:
   static constexpr size_t kColumns = 1 + kSlots;
 
+  const Rules& RulesAfter(const DenseChange& change) const {
+    return change.rules.empty() ? rules_ : change.rules;
+  }
   void PlaceAdded(DensePlan& plan) const;
   void PlanFills(DensePlan& plan) const;
   void PlanRuns(DensePlan& plan) const;

@@ -2,15 +2,13 @@
 // too, but a packaged Abseil is invisible to ThreadSanitizer.
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
 #include <mutex>
 
 #include "absl/base/thread_annotations.h"
+#include "server/state/clock.h"
 
 namespace gradserve {
-
-using Clock = std::chrono::steady_clock;
 
 class ABSL_LOCKABLE Mutex {
  private:

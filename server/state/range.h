@@ -1,3 +1,4 @@
+// A stretch of floats in an array of blocks.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// One file that holds one version of a session.
+// One file that holds one version of a session. Not thread-safe.
 #pragma once
 
 #include <atomic>

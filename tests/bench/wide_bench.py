@@ -219,7 +219,8 @@ def life_cycle(kind, scale, shards):
         times["import"] = cli("import", "b", file)
         floor = seconds_of(write_zeros, file.with_name("floor"), size := file.stat().st_size)
         print(
-            f"{kind:8} {shards} shards {size / 1e6:6.0f} MB  write {floor * 1e3:4.0f} ms  peak {peak:5.0f} MiB",
+            f"{kind:8} {shards} shards {size / 1e6:6.0f} MB",
+            f"write {floor * 1e3:4.0f} ms  peak {peak:5.0f} MiB",
             *(f"{name} {seconds * 1e3:.0f}" for name, seconds in times.items()),
             sep="  ",
             flush=True,

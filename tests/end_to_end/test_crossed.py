@@ -22,10 +22,10 @@ KEYS = np.arange(ROWS)
 class Case:
     """A session, its workers, and what the docs say that it must hold."""
 
-    def __init__(self, seed, mode, rule, data, durability, wire):
+    def __init__(self, seed, mode, shards, rule, data, durability, wire):
         self.name = f"{type(rule).__name__} {data} {durability} {wire}"
         self.random = np.random.default_rng(seed)
-        self.rule, self.sparse, self.mode = rule, data == "sparse", mode
+        self.rule, self.sparse, self.mode, self.shards = rule, data == "sparse", mode, shards
         self.clip_norm = 10 if self.random.random() < 0.3 else 0
         self.options = {"mode": mode, "durability": durability, "wire": wire}
         self.wire = "float32" if rule == gs.Assign() else wire
@@ -33,13 +33,19 @@ class Case:
         self.counts, self.steps = np.zeros(ROWS), 0
         self.workers, self.owed = [], collections.defaultdict(lambda: np.float32(0))
 
-    def refusal(self, shards):
-        if shards > 1 and isinstance(self.mode, gs.Sync) and self.clip_norm:
+    def refusal(self):
+        if self.shards > 1 and isinstance(self.mode, gs.Sync) and self.clip_norm:
             return "shards, Sync mode and clip_norm"
-        return "a rule that is for tables" if type(self.rule) is gs.RowAdaGrad and not self.sparse else None
+        return (
+            "a rule that is for tables"
+            if type(self.rule) is gs.RowAdaGrad and not self.sparse
+            else None
+        )
 
     def open(self, client):
-        data = {"tables": {"x": gs.Table(WIDTH)}} if self.sparse else {"params": {"x": self.weights}}
+        data = (
+            {"tables": {"x": gs.Table(WIDTH)}} if self.sparse else {"params": {"x": self.weights}}
+        )
         for _ in range(1 if self.mode == gs.Solo() else 2):
             options = self.options | data | {"clip_norm": self.clip_norm}
             self.workers.append(client.open(self.name, optimizer=self.rule, **options))
@@ -47,12 +53,13 @@ class Case:
     def push(self, worker, weight):
         """Returns the step under way, and each row's gradient as the server gets it."""
         keys = self.random.integers(ROWS, size=4) if self.sparse else KEYS
-        values = sent = self.random.standard_normal((len(keys), WIDTH), "f4")
+        values = meant = sent = self.random.standard_normal((len(keys), WIDTH), "f4")
         if self.wire == "int8" and not self.sparse:
-            sent = int8(values + self.owed[worker])
-            self.owed[worker] = values + self.owed[worker] - sent
+            sent = int8(meant := values + self.owed[worker])
+            self.owed[worker] = meant - sent
         elif self.wire != "float32":
             sent = bfloat16(values)
+        self.unrounded_norm = np.linalg.norm([meant[keys == key].sum(axis=0) for key in {*keys}])
         worker.pull()
         gradients = {"x": gs.Rows(keys, values) if self.sparse else values}
         step = worker.submit(gradients, weight=weight, lookup={"x": KEYS} if self.sparse else None)
@@ -61,10 +68,12 @@ class Case:
     def apply(self, pushes, weights):
         assigns, mean = self.rule == gs.Assign(), {}
         for key in set().union(*pushes):
-            having = [(push[key], w) for push, w in zip(pushes, weights, strict=True) if key in push]
+            having = [
+                (push[key], w) for push, w in zip(pushes, weights, strict=True) if key in push
+            ]
             total = sum(w for _, w in having) if assigns else sum(weights)
             mean[key] = sum(row * w for row, w in having) / total
-        norm = np.linalg.norm([*mean.values()])
+        norm = self.unrounded_norm if self.shards > 1 else np.linalg.norm([*mean.values()])
         scale = min(1, self.clip_norm / norm) if self.clip_norm and not assigns else 1
         for key, gradient in mean.items():
             self.counts[key] += 1
@@ -105,10 +114,15 @@ class Case:
 def test_each_combination_works_or_is_refused_by_name(start_server, mode, shards):
     servers = [start_server("--lease=600") for _ in range(shards)]
     client, cases = gs.connect(addresses(servers)), []
-    choices = FORMULAS, ("dense", "sparse"), ("log", "fsync", "checkpoint"), ("float32", "bfloat16", "int8")
+    choices = (
+        FORMULAS,
+        ("dense", "sparse"),
+        ("log", "fsync", "checkpoint"),
+        ("float32", "bfloat16", "int8"),
+    )
     for seed, choice in enumerate(itertools.product(*choices)):
-        case = Case([seed, shards], mode, *choice)
-        if refusal := case.refusal(shards):
+        case = Case([seed, shards], mode, shards, *choice)
+        if refusal := case.refusal():
             with pytest.raises(gs.InvalidArgumentError, match=refusal):
                 case.open(client)
         else:

@@ -3,32 +3,34 @@
 import pytest
 from support.processes import BIN, run, snippets
 
-MAIN = """
+# Around the snippet in the docs.
+BEFORE = """
 #include "client/cpp/client.h"
+#include "proto/wire/status.h"
 
-int main(int, char** argv) {
-  using namespace gradserve;
-  Vector w = Vector::Ones(2);
-  client::OpenOptions options{.parameters = {{"w", w}}};
-  options.settings.mutable_optimizer()->mutable_sgd()->set_lr(0.25);
-  const auto session = client::Client::Connect(argv[1])->Open("demo", options).value();
-  const absl::Status stepped = session->StepInto(options.parameters, std::array{Output("w", w)});
-  return stepped.ok() && w[1] == 0.75 ? 0 : 1;
+bool training = true;
+void ComputeGradient(const gradserve::Matrix& w, gradserve::Matrix& gradient) {
+  gradient.setOnes();
+  training = w(0, 0) > -0.01;
 }
+
+absl::Status Train() {
 """
+AFTER = "return absl::OkStatus(); } int main() { return Train().ok() ? 0 : 1; }"
 
 
 @pytest.mark.slow
 def test_a_project_finds_the_installed_package_and_trains(server, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(snippets("docs/cpp-client.md", "cmake")[0])
-    (tmp_path / "main.cc").write_text(MAIN)
+    snippet = snippets("docs/cpp-client.md", "cpp")[0].replace("127.0.0.1:7470", server.address)
+    (tmp_path / "main.cc").write_text(BEFORE + snippet + AFTER)
     prefix, build = tmp_path / "moved", tmp_path / "build"
     for command in [
         ("cmake", "--install", BIN.parent, "--prefix", tmp_path / "installed"),
         ("mv", tmp_path / "installed", prefix),
         ("cmake", "-S", tmp_path, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"),
         ("cmake", "--build", build),
-        (build / "worker", server.address),
+        (build / "worker",),
         (prefix / "bin/gradserve-server", "--version"),
         (prefix / "bin/gradserve", "show", "demo", "--server", server.address),
     ]:

@@ -183,3 +183,17 @@ def test_under_a_cap_64_stock_workers_are_refused_or_wait(capped, connect):
     assert set(codes) <= {StatusCode.OK, StatusCode.UNAVAILABLE, StatusCode.RESOURCE_EXHAUSTED}
     assert push(workers[0]) == StatusCode.OK
     assert workers[0].info().step > codes.count(StatusCode.OK)
+
+
+def test_a_compressed_message_is_refused_without_being_inflated(server):
+    def peak():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+    before = peak()
+    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        check = channel.unary_unary("/grpc.health.v1.Health/Check")
+        with pytest.raises(grpc.RpcError) as refusal:
+            check(bytes(200 << 20), compression=grpc.Compression.Gzip, timeout=60)
+    assert refusal.value.code() == StatusCode.UNIMPLEMENTED
+    assert peak() - before < 100 << 20

@@ -180,3 +180,15 @@ def test_rows_go_to_a_table_and_come_back_in_one_call(stock):
     for bad in ([rows | {"values": [1]}], [rows | {"values": [1, 2, 3]}], [rows, rows]):
         assert stock.refusal("Step", session="demo", rows=bad).code() == StatusCode.INVALID_ARGUMENT
     assert stock.info().version == 1
+
+
+def test_an_option_that_went_with_its_mode_stays_gone_after_a_restart(server, connect):
+    stock, quorum = connect(server), {"sync": {"workers": 4, "quorum": 3}}
+    settings = {"optimizer": {"sgd": {}}, "mode": quorum}
+    stock.call("Open", session="demo", settings=settings, role="ROLE_READER")
+    for mode in ({"asynchronous": {}}, {"sync": {"workers": 2}}):
+        stock.call("Edit", session="demo", set={"mode": mode})
+    stock.call("Checkpoint", session="demo")
+    before = stock.info().settings
+    server.crash_and_restart()
+    assert connect(server).info().settings == before

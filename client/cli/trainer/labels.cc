@@ -15,8 +15,7 @@ std::string CanonicalLabel(const std::string& label) {
   // Past 2^53, two ids could be the same double.
   const std::optional<double> number = AsNumber(label);
   if (number && std::abs(*number) < 0x1p53) return NumberText(*number + 0.0);
-  const auto letters =
-      std::ranges::count_if(label, [](char byte) { return (byte & 0xC0) != 0x80; });
+  const auto letters = CountCharacters(label);
   return letters == 1 ? label : Fold(label).value_or(label);
 }
 

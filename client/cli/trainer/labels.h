@@ -1,4 +1,4 @@
-// The labels of one file, and what they suggest is to be learned.
+// The labels of one file, and what they suggest is to be learned. Not thread-safe.
 #pragma once
 
 #include <cstdint>

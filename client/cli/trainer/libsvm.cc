@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "proto/wire/text.h"
 
 namespace gradserve::trainer {
@@ -26,7 +27,7 @@ std::string_view TokenAt(const char* at) {
 }
 
 bool IsQueryId(std::string_view token) {
-  return absl::AsciiStrToLower(std::string(token.substr(0, 4))) == "qid:";
+  return absl::StartsWithIgnoreCase({token.data(), token.size()}, "qid:");
 }
 
 // Returns the feature's end, or null.

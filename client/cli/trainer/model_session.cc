@@ -43,7 +43,7 @@ absl::Status CreateOrJoin(const client::Client& client, const std::string& name,
   }
   GS_ASSIGN_OR_RETURN(const v1::SessionInfo info, client.Describe(name));
   absl::StatusOr<ModelSpec> spec = ModelSpec::FromNote(info.settings().note());
-  GS_RETURN_IF_ERROR(Annotate(spec.status(), "session " + Quote(name)));
+  GS_RETURN_IF_ERROR(InSession(spec.status(), name));
   model.spec = *std::move(spec);
   if (options.task && (*options.task == Task::kRegression) != model.spec.regression()) {
     return absl::InvalidArgumentError("session " + Quote(name) + " has a " +

@@ -18,8 +18,8 @@ namespace {
 struct SavedTable {
   static absl::StatusOr<SavedTable> Find(const SafetensorsFile& file, const std::string& name,
                                          size_t dim) {
-    const auto keys = std::ranges::find(file.tensors(), name + "/keys", &StoredTensor::name);
-    const auto values = std::ranges::find(file.tensors(), name + "/values", &StoredTensor::name);
+    const auto keys = std::ranges::find(file.tensors(), KeysName(name), &StoredTensor::name);
+    const auto values = std::ranges::find(file.tensors(), ValuesName(name), &StoredTensor::name);
     if (keys == file.tensors().end() || values == file.tensors().end() || keys->type != "I64" ||
         values->type != "F32" || 2 * values->bytes != keys->bytes * dim) {
       return absl::InvalidArgumentError("its table " + name + " is missing or misshapen");
@@ -44,16 +44,9 @@ struct SavedTable {
 
 struct SavedModel {
   static absl::StatusOr<SavedModel> From(const SafetensorsFile& file) {
-    const auto described = file.metadata().find(kSessionKey);
-    const auto session =
-        nlohmann::json::parse(described != file.metadata().end() ? described->second : "", nullptr,
-                              /*allow_exceptions=*/false);
-    const nlohmann::json::json_pointer note("/settings/note");
+    GS_ASSIGN_OR_RETURN(const std::optional<v1::PullResponse> session, DescriptionOf(file));
     SavedModel model;
-    GS_ASSIGN_OR_RETURN(model.spec,
-                        ModelSpec::FromNote(session.contains(note) && session[note].is_string()
-                                                ? session[note].get<std::string>()
-                                                : ""));
+    GS_ASSIGN_OR_RETURN(model.spec, ModelSpec::FromNote(session ? session->settings().note() : ""));
     GS_ASSIGN_OR_RETURN(model.weights, SavedTable::Find(file, kWeightsTable, model.spec.outputs()));
     GS_ASSIGN_OR_RETURN(const SavedTable saved_scales, SavedTable::Find(file, kScalesTable, 1));
     for (const CentredFeature& centred : model.spec.centred)

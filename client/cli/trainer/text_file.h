@@ -29,7 +29,6 @@ class TextFile {
 
   // About a megabyte. Empty at the end.
   absl::StatusOr<Lines> Next();
-  const std::string& path() const { return path_; }
 
  private:
   // False at the end.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "client/cpp/encode.h"
 #include "client/cpp/shards/scatter.h"
 #include "proto/wire/flush_denormals.h"
 #include "proto/wire/magnitude.h"

@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/channel.h"
 #include "client/cpp/shards/check.h"
 #include "client/cpp/shards/scatter.h"
+#include "client/cpp/waits.h"
 #include "proto/wire/random_id.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
@@ -26,8 +26,8 @@ bool LostRace(const absl::Status& status) {
 absl::Status At(const std::string& address, const std::string& session,
                 const absl::Status& status) {
   if (absl::IsUnavailable(status)) return status;
-  const std::string prefix = "session " + Quote(session) + ": ";
-  const auto cause = absl::StripPrefix(status.message(), prefix);
+  const auto cause =
+      absl::StripPrefix(status.message(), InSession(absl::UnknownError(""), session).message());
   return Annotate(WithReason({status.code(), cause}, ReasonOf(status)), "at " + Quote(address));
 }
 

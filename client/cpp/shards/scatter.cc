@@ -111,9 +111,7 @@ void DealTables(const Request& whole, std::span<Request> requests) {
 
 void ShareProgress(const Request& whole, std::span<Request> requests) {
   if (!whole.progress) return;
-  size_t total = 0;
-  for (const Values& values : whole.data) total += values.floats.size_bytes();
-  for (const Generated& part : whole.generated) total += part.bytes;
+  const size_t total = whole.bytes();
   const auto sent = std::make_shared<std::vector<size_t>>(requests.size());
   for (size_t shard = 0; shard < requests.size(); ++shard) {
     requests[shard].progress = [&whole, sent, shard, total](size_t done, size_t) {
@@ -136,13 +134,8 @@ void Translate(const Catalog& catalog, size_t shard, v1::Selection& selection) {
 }  // namespace
 
 std::vector<const v1::Tensor*> UploadedTensors(const v1::ExchangeRequest& header) {
-  std::vector<const v1::Tensor*> tensors;
-  for (const auto* listed : {&header.open().tensors(), &header.open().load(), &header.edit().add(),
-                             &header.edit().load()}) {
-    for (const v1::Tensor& tensor : *listed) {
-      if (!tensor.zeros()) tensors.push_back(&tensor);
-    }
-  }
+  std::vector<const v1::Tensor*> tensors = TensorsOf(header);
+  std::erase_if(tensors, std::mem_fn(&v1::Tensor::zeros));
   return tensors;
 }
 
@@ -173,12 +166,12 @@ std::vector<Request> ScatterStep(const Request& whole, const Lineup& lineup, con
                                  std::vector<Positions>& lookups) {
   v1::ExchangeRequest common = whole.header;
   RowsList wanted;
-  wanted.Swap(SelectionOf(common).mutable_lookups());
+  wanted.Swap(MutableSelection(common).mutable_lookups());
   if (common.has_step()) common.mutable_step()->clear_rows();
   std::vector<Request> requests = Address(common, lineup);
   for (size_t shard = 0; shard < requests.size(); ++shard) {
     v1::ExchangeRequest& header = requests[shard].header;
-    Translate(catalog, shard, SelectionOf(header));
+    Translate(catalog, shard, MutableSelection(header));
     if (!header.has_step()) continue;
     for (uint32_t& id : *header.mutable_step()->mutable_tensor_ids())
       id = catalog.whole()[id]->ids[shard];
@@ -193,7 +186,7 @@ std::vector<Request> ScatterStep(const Request& whole, const Lineup& lineup, con
     DealRows(DealKeys(rows, catalog.Find(rows.name()), requests, pushed), rows.width(), *next++,
              requests);
   const auto asked = [](v1::ExchangeRequest& header) -> RowsList& {
-    return *SelectionOf(header).mutable_lookups();
+    return *MutableSelection(header).mutable_lookups();
   };
   for (const v1::Rows& rows : wanted)
     lookups.push_back(DealKeys(rows, catalog.Find(rows.name()), requests, asked));

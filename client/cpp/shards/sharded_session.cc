@@ -64,14 +64,13 @@ absl::StatusOr<v1::ExchangeResponse> ShardedSession::Call(const Request& request
 
 absl::Status ShardedSession::CheckEdit(const Request& request, const Interrupt& interrupt) {
   const v1::EditRequest& edit = request.header.edit();
-  GS_RETURN_IF_ERROR(Annotate(CheckUpload(request), "session " + Quote(name_)));
+  GS_RETURN_IF_ERROR(InSession(CheckUpload(request), name_));
   if (!edit.has_if_version() || versions_.Find(edit.if_version()) != nullptr)
     return absl::OkStatus();
   GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse now, Describe(/*brief=*/true, interrupt));
   const uint64_t version = now.describe().info().version();
-  return version == edit.if_version()
-             ? absl::OkStatus()
-             : Annotate(MovedOnError(version, edit.if_version()), "session " + Quote(name_));
+  return version == edit.if_version() ? absl::OkStatus()
+                                      : InSession(MovedOnError(version, edit.if_version()), name_);
 }
 
 // Shard 0 decides between workers that start at once. It gets its part again with the others.
@@ -89,23 +88,22 @@ absl::Status ShardedSession::Claim(const Request& step, Effort effort, const Int
 absl::StatusOr<v1::ExchangeResponse> ShardedSession::PullIfNewer(const Request& request,
                                                                  const Interrupt& interrupt) {
   Request glance{request.header};
-  SelectionOf(glance.header).Clear();
-  SelectionOf(glance.header).set_none(true);
+  MutableSelection(glance.header).Clear();
+  MutableSelection(glance.header).set_none(true);
   GS_ASSIGN_OR_RETURN(v1::ExchangeResponse reply, Fetch(glance, Effort::kPersist, interrupt));
   if (SnapshotOf(reply).version() <= request.header.pull().reply().if_newer_than()) {
     GS_RETURN_IF_ERROR(request.place(reply).status());
     return reply;
   }
   Request pull = request;
-  SelectionOf(pull.header).clear_if_newer_than();
+  MutableSelection(pull.header).clear_if_newer_than();
   return Fetch(pull, Effort::kPersist, interrupt);
 }
 
 absl::StatusOr<v1::ExchangeResponse> ShardedSession::Fetch(const Request& request, Effort effort,
                                                            const Interrupt& interrupt, int tries) {
   const v1::ExchangeRequest& header = request.header;
-  const v1::Selection& selection =
-      header.has_step() ? header.step().reply() : header.pull().reply();
+  const v1::Selection& selection = SelectionOf(header);
   std::vector<Positions> lookups;
   std::vector<Request> requests = ScatterStep(request, lineup_, catalog_, lookups);
   Gather gather(request, selection, catalog_, lookups);
@@ -145,8 +143,8 @@ absl::StatusOr<v1::ExchangeResponse> ShardedSession::Fetch(const Request& reques
   Request pull{.place = request.place, .consume = request.consume};
   *pull.header.mutable_pull() = header.pull();
   pull.header.mutable_pull()->set_session(name_);
-  SelectionOf(pull.header) = selection;
-  SelectionOf(pull.header).clear_changed_since();
+  MutableSelection(pull.header) = selection;
+  MutableSelection(pull.header).clear_changed_since();
   if (*fit == Gather::Fit::kUnknownTensor || !selection.has_changed_since())
     GS_RETURN_IF_ERROR(Describe(/*brief=*/false, interrupt).status());
   GS_ASSIGN_OR_RETURN(v1::ExchangeResponse pulled, Fetch(pull, effort, interrupt, tries - 1));
@@ -185,9 +183,9 @@ void ShardedSession::Personalize(std::span<Request> requests) const {
         step.set_round(seen->step);
       }
     }
-    if ((header.has_step() || header.has_pull()) && SelectionOf(header).has_changed_since()) {
-      if (const Versions::Sighting* seen = versions_.Find(SelectionOf(header).changed_since()))
-        SelectionOf(header).set_changed_since(seen->versions[shard]);
+    if ((header.has_step() || header.has_pull()) && MutableSelection(header).has_changed_since()) {
+      if (const Versions::Sighting* seen = versions_.Find(MutableSelection(header).changed_since()))
+        MutableSelection(header).set_changed_since(seen->versions[shard]);
     }
   }
 }

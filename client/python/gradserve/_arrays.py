@@ -51,6 +51,10 @@ def as_number(what: str, value: SupportsFloat) -> float:
         raise InvalidArgumentError(f"{what} is {value!r}; expected a number") from error
 
 
+def as_optional_number(what: str, value: SupportsFloat | None) -> float | None:
+    return None if value is None else as_number(what, value)
+
+
 def as_count(what: str, value: Any) -> int:
     if hasattr(value, "__index__") and 0 <= value < 2**63:
         return operator.index(value)

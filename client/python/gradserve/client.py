@@ -20,6 +20,10 @@ Wire = Literal["float32", "bfloat16", "int8"]
 Address = str | Sequence[str]
 
 
+def _session(name: str) -> str:
+    return as_name("the session's name", name)
+
+
 class Client:
     """Servers that have answered. Threads may share it; each session has its own connection."""
 
@@ -75,19 +79,19 @@ class Client:
 
     def info(self, name: str) -> SessionInfo:
         """Describes a session without joining it."""
-        return parse_info(self._native.describe(as_name("the session's name", name)))
+        return parse_info(self._native.describe(_session(name)))
 
     def remove(self, name: str) -> None:
         """Deletes a session. Its workers get `NotFoundError` from then on."""
-        self._native.remove(as_name("the session's name", name))
+        self._native.remove(_session(name))
 
     def restore(self, name: str, tag: str) -> None:
         """Takes a session back to a tagged checkpoint. Its workers get `WentBackError` once."""
-        self._native.restore(as_name("the session's name", name), as_name("the tag", tag))
+        self._native.restore(_session(name), as_name("the tag", tag))
 
     def delete_tag(self, name: str, tag: str) -> None:
         """Deletes a tagged checkpoint."""
-        self._native.delete_tag(as_name("the session's name", name), as_name("the tag", tag))
+        self._native.delete_tag(_session(name), as_name("the tag", tag))
 
     def import_file(
         self,
@@ -108,7 +112,7 @@ class Client:
         """
         rules = {} if optimizer is None else {"": rule_of(optimizer)}
         controls = controls_to_json(mode, durability)
-        name = as_name("the session's name", name)
+        name = _session(name)
         self._native.import_file(name, as_path(path), rules, controls, bool(overwrite))
 
     def _open(
@@ -127,7 +131,7 @@ class Client:
         wire: Wire = "float32",
     ) -> Session:
         native = self._native.open(
-            as_name("the session's name", name),
+            _session(name),
             rules,
             controls,
             tensors,

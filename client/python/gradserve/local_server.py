@@ -22,6 +22,7 @@ class LocalServer:
 
     Attributes:
         address: HOST:PORT, for `connect`.
+        pid: The server's process id.
     """
 
     def __init__(

@@ -18,7 +18,7 @@ from gradserve._arrays import (
     as_float32,
     as_name,
     as_names,
-    as_number,
+    as_optional_number,
     as_path,
 )
 from gradserve._background import Background
@@ -122,8 +122,8 @@ class Session:
         return self._step(
             as_dict("gradients", gradients),
             None if out is None else as_dict("out", out),
-            None if weight is None else as_number("weight", weight),
-            None if loss is None else as_number("loss", loss),
+            as_optional_number("weight", weight),
+            as_optional_number("loss", loss),
             lookup,
         )
 
@@ -143,8 +143,8 @@ class Session:
         """Starts a `step` on a copy of the gradients. Later calls run after it."""
         copies = {n: _copy(n, g) for n, g in as_dict("gradients", gradients).items()}
         keys = {n: as_keys(n, k).copy() for n, k in as_dict("lookup", lookup or {}).items()}
-        weight = None if weight is None else as_number("weight", weight)
-        loss = None if loss is None else as_number("loss", loss)
+        weight = as_optional_number("weight", weight)
+        loss = as_optional_number("loss", loss)
         return self._background.submit(lambda: self._step(copies, None, weight, loss, keys))
 
     @overload
@@ -207,7 +207,7 @@ class Session:
         """Each tensor's accumulators by name, and its "step" count, all from one version."""
         self._background.wait()
         state: dict[str, dict[str, Any]] = {}
-        for name, values, _, accumulator, steps in self._native.state(as_names(names)):
+        for name, values, accumulator, steps in self._native.state(as_names(names)):
             state.setdefault(name, {"step": steps})
             if accumulator:
                 state[name][accumulator] = values
@@ -232,7 +232,8 @@ class Session:
         rules, tensors = group_tensors(params or {}, groups or {})
         added = tables_to_json(tables, rules)
         held = self.info().groups
-        self._native.add({n: rule for n, rule in rules.items() if n not in held}, tensors, added)
+        new = {name: rule for name, rule in rules.items() if name not in held}
+        self._native.edit(new, tensors, added, (), None, None)
 
     def load(self, params: Values, *, if_version: int | None = None) -> None:
         """Overwrites tensors, or `Rows` of tables.

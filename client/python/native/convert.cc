@@ -155,12 +155,11 @@ nb::dict ToDict(const Tensors& tensors, const nb::dict& like) {
   return arrays;
 }
 
-nb::list ToUploadFields(const Tensors& tensors) {
+nb::list ToStateFields(const Tensors& tensors) {
   const nb::capsule owner = OwnerOf(tensors);
   nb::list fields;
   for (const Input& view : tensors.views()) {
-    fields.append(
-        nb::make_tuple(view.name, ToArray(view, owner), view.group, view.accumulator, view.steps));
+    fields.append(nb::make_tuple(view.name, ToArray(view, owner), view.accumulator, view.steps));
   }
   return fields;
 }

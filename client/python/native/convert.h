@@ -29,7 +29,7 @@ std::vector<Input> ToUploads(nb::handle uploads, nb::list& owners);
 // The arrays share the memory of `tensors`. Reuses the keys of `like` where they are in the same
 // order.
 nb::dict ToDict(const Tensors& tensors, const nb::dict& like = {});
-nb::list ToUploadFields(const Tensors& tensors);
+nb::list ToStateFields(const Tensors& tensors);
 
 // `rules` maps each group to its rule's name and options. `rest` is the other settings, as JSON.
 v1::Settings ToSettings(const nb::dict& rules, const std::string& rest = "");

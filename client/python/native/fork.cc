@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -20,7 +21,12 @@ std::bitset<UINT16_MAX + 1> server_ports;  // Guarded by the GIL.
 bool LeadsToServer(int descriptor) {
   sockaddr_in6 peer{};  // The port is at the same place for IPv4.
   socklen_t length = sizeof peer;
-  return getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
+  // gRPC sets this with its keepalive. It tells ours from other connections to a port such as 443.
+  unsigned timeout = 0;
+  socklen_t size = sizeof timeout;
+  return getsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout, &size) == 0 &&
+         timeout != 0 &&
+         getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
          (peer.sin6_family == AF_INET || peer.sin6_family == AF_INET6) &&
          server_ports[ntohs(peer.sin6_port)];
 }

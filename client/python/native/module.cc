@@ -4,12 +4,13 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/cpp/client.h"
 #include "client/cpp/transfer.h"
 #include "client/python/native/convert.h"
+#include "client/python/native/session_binding.h"
 #include "client/python/native/shared_session.h"
+#include "proto/wire/address.h"
 #include "proto/wire/json.h"
 
 namespace gradserve::python {
@@ -20,8 +21,8 @@ using client::Client;
 Client Connect(const std::string& address, double connect_timeout, double reconnect_timeout,
                const std::optional<std::string>& credentials) {
   for (const auto each : absl::StrSplit(address, ',')) {
-    if (uint32_t port = 0; absl::SimpleAtoi(each.substr(each.rfind(':') + 1), &port))
-      GuardAgainstFork(port);
+    if (const auto parsed = ParseAddress(std::string(each)); parsed.ok())
+      GuardAgainstFork(parsed->port);
   }
   std::optional<Client> client;
   Wait([&](const Interrupt& interrupt) {

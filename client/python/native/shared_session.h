@@ -2,12 +2,15 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <atomic>
 #include <memory>
 #include <mutex>
 
 #include "client/cpp/session.h"
+#include "client/cpp/waits.h"
 #include "client/python/native/fork.h"
 #include "client/python/native/waiting.h"
 #include "proto/wire/status.h"
@@ -56,12 +59,15 @@ class SharedSession {
   std::atomic<int> setbacks = 0;  // How often the session has gone back.
 
  private:
-  void ReportMissing(const std::vector<std::string>& missing) const;
+  void ReportMissing(const std::vector<std::string>& missing) const {
+    nb::module_::import_("logging")
+        .attr("getLogger")("gradserve")
+        .attr("warning")("session %r timed out, and went on without workers %s", session_->name(),
+                         missing);
+  }
 
   std::timed_mutex mutex_;
   std::unique_ptr<client::Session> session_;
 };
-
-void BindSession(nb::module_& module);
 
 }  // namespace gradserve::python

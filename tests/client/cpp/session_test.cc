@@ -34,8 +34,8 @@ TEST_F(SessionTest, StepsEigenTensorsAndReadsAccumulatorsByName) {
   EXPECT_EQ(state.views().front().steps, 2U);
   EXPECT_EQ(state.views().back().steps, 1U);
   EXPECT_FALSE(state.Get("b", "momentum_buffer").ok());
-  EXPECT_EQ(session->Pull({.changed_since = 1})->views().size(), 1U);
   EXPECT_EQ(session->Pull({.names = {"b"}})->views().at(0).name, "b");
+  EXPECT_EQ(session->Step({}, {.changed_since = 1})->views().size(), 1U);
 }
 
 TEST_F(SessionTest, ARefusalNamesItsCauseAndChangesNothing) {

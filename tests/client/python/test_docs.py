@@ -11,7 +11,9 @@ from support.processes import BIN, ROOT, addresses, run, snippets
 import gradserve as gs
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md", "docs/workers.md", "docs/shards.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/pytorch.md", "docs/workers.md", "docs/shards.md"]
+)
 def test_the_python_snippets_run(shards, page):
     model, address = training.make_model(), shards[0].address
     names = {"gs": gs, "torch": torch, "model": model, "address": address}
@@ -33,13 +35,15 @@ def test_the_commands_for_changing_the_shards_run(shards, tmp_path):
     for host, shard in zip("abc", shards, strict=True):
         script = script.replace(f"{host}:7470", shard.address)
     gs.connect(addresses(shards[:2])).open("demo", {"w": [1.0]}, gs.Adam()).close()
-    run("bash", "-ec", script, cwd=tmp_path, env={"PATH": f"{BIN}:{os.environ['PATH']}"}).check_returncode()
+    run(
+        "bash", "-ec", script, cwd=tmp_path, env={"PATH": f"{BIN}:{os.environ['PATH']}"}
+    ).check_returncode()
     assert gs.connect(addresses(shards)).info("demo").shards == 3
 
 
 def test_every_link_leads_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, anchor in re.findall(r"\]\((?!https:)([^)# ]*)#?([^) ]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
             if anchor:

@@ -145,3 +145,21 @@ def test_clipping_is_of_the_rounds_mean_and_can_be_changed_live(server, client):
     assert take_round() == pytest.approx([-0.6, -0.8])
     server.cli("set", "demo", "clip_norm=10").check_returncode()
     assert take_round() == pytest.approx([-3.6, -4.8])
+
+
+def test_a_look_at_the_state_does_not_make_an_old_gradient_fresh(client, tmp_path):
+    mode = gs.Async(max_staleness=0)
+    slow, fast = (client.open("demo", {"w": [0.0]}, gs.Adam(), mode=mode) for _ in range(2))
+    fast.step({"w": [1]})
+    slow.state()
+    slow.export(tmp_path / "file")
+    slow.step({"w": [1]})
+    assert slow.dropped
+
+
+def test_a_step_with_a_wrong_output_is_not_waited_for(client):
+    mode = gs.Sync(2, timeout=60)
+    careless, other = (client.open("demo", {"w": [0.0]}, gs.SGD(), mode=mode) for _ in range(2))
+    with pytest.raises(gs.InvalidArgumentError, match="output"):
+        careless.step({"w": [1]}, out={"w": np.zeros(2, "f4")})
+    assert other.submit({"w": [1]}).result(30)["w"] < 0

@@ -1,6 +1,7 @@
 """Export and import, against the safetensors package."""
 
 import json
+import os
 import resource
 import struct
 
@@ -120,3 +121,15 @@ def test_an_export_that_fails_leaves_the_good_file(server, client, tmp_path):
     )
     assert result.returncode == 1, result.stderr
     assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("m", "good")]
+
+
+def test_an_export_follows_a_link_keeps_permissions_and_spares_a_pipe(client, tmp_path):
+    session = client.open("demo", {"w": [1.0]}, gs.SGD())
+    file, link, pipe = (tmp_path / name for name in ("file", "link", "pipe"))
+    file.touch(0o600)
+    link.symlink_to(file)
+    session.export(link)
+    assert link.is_symlink() and file.stat().st_size > 0 and file.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe)
+    with pytest.raises(gs.InvalidArgumentError, match="not a regular file"):
+        session.export(pipe)

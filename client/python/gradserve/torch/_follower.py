@@ -25,6 +25,12 @@ def _copy(values: ParamGroup) -> ParamGroup:
     }
 
 
+def _fresh(state: dict[str, Any]) -> dict[str, Any]:
+    """A copy to load, since CyclicLR takes keys out of what it is given."""
+    inner = {"_schedulers": [*map(_fresh, state["_schedulers"])]} if "_schedulers" in state else {}
+    return state | inner
+
+
 def has_fresh_scheduler(groups: list[ParamGroup]) -> bool:
     """Whether these groups have a scheduler, and none that has stepped or been loaded."""
     # An optimizer keeps no reference to its schedulers.
@@ -66,7 +72,7 @@ class Follower:
                 "saves no step count, give one with optimizer.load_state_dict(state, step=...)"
             )
         # Most schedulers compute each rate from the one before, so they cannot skip or go back.
-        self._scheduler.load_state_dict(state)
+        self._scheduler.load_state_dict(_fresh(state))
         for group, values in zip(self._groups, groups, strict=False):
             group.update(_copy(values))
         if position < target:

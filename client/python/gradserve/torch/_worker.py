@@ -71,9 +71,9 @@ class Worker:
         self._torn = True
         native = self.session._native
         try:
-            self._receive(native.pull_replica(self.replica.native, None))
+            self._receive(native.pull_replica(self.replica.native))
         except WentBackError:
-            self._receive(native.pull_replica(self.replica.native, None))
+            self._receive(native.pull_replica(self.replica.native))
         if self.setbacks != native.setbacks:
             self.setbacks = native.setbacks
             _log.warning(
@@ -179,7 +179,7 @@ class Worker:
     ) -> None:
         """Overwrites these tensors on the server, together with any accumulators and options."""
         load = [*self._unrounded(self.replica.uploads(positions)), *state]
-        self._edited_to(self.session._native.edit(rules or {}, "", (), load, step, if_version))
+        self._edited_to(self.session._native.edit(rules or {}, (), (), load, step, if_version))
         self.replica.agree(positions)
         if step is not None:
             self.global_step = step
@@ -200,7 +200,7 @@ class Worker:
         """Adds slots to the session or moves them to their group, and takes its values."""
         added = self.replica.extend(slots)
         tensors = [slot.upload() for slot in slots]
-        self._edited_to(self.session._native.edit(rules, "", tensors, (), None, None))
+        self._edited_to(self.session._native.edit(rules, tensors, (), (), None, None))
         wires = {self.replica.slots[i].name: self.replica.slots[i].wire.numpy() for i in added}
         self.session.pull(out=wires)
         self.replica.received(added)

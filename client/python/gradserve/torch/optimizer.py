@@ -3,13 +3,14 @@
 import copy
 import logging
 import secrets
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NoReturn, SupportsFloat
 
 import torch
 
 from gradserve import controls
-from gradserve._arrays import Upload, as_count, as_number
+from gradserve._arrays import Upload, as_count, as_optional_number
 from gradserve.client import Address, Client, IfExists, Wire
 from gradserve.errors import InvalidArgumentError, MovedOnError, UnsupportedError
 from gradserve.modes import Mode, Stale, Sync
@@ -18,11 +19,18 @@ from gradserve.session import Session
 from gradserve.torch import _rules, _state
 from gradserve.torch._follower import Follower
 from gradserve.torch._options import Options
-from gradserve.torch._slot import as_loss
+from gradserve.torch._slot import Slot, as_loss
 from gradserve.torch._tensors import Tensors
 from gradserve.torch._worker import Edits
 
 _log = logging.getLogger("gradserve")
+
+
+class _StateElsewhere(defaultdict[torch.Tensor, Any]):
+    """Empty, yet true: torch.distributed.checkpoint takes a step to fill a state that is false."""
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class RemoteOptimizer(torch.optim.Optimizer):
@@ -56,6 +64,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
     ) -> None:
         _rules.check_supported(optimizer)
         super().__init__(optimizer.param_groups, optimizer.defaults)
+        self.state = _StateElsewhere(dict)
         # Shared, so that a scheduler or a hook on either object works.
         self.param_groups = optimizer.param_groups
         vars(self).update({k: v for k, v in vars(optimizer).items() if k.endswith("_hooks")})
@@ -111,23 +120,11 @@ class RemoteOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 result = closure()
-        if [len(group["params"]) for group in self.param_groups] != [*map(len, self._groups)]:
-            raise UnsupportedError("param_groups was edited; use add_param_group to add tensors")
-        worker, options = self._worker, self._options
-        if self._compared_at != worker.setbacks:
-            options.compare(self.session.info().groups)
-            self._compared_at = worker.setbacks
-        changes = options.changes(worker.global_step)
-        if changes or not worker.has_pushed:
-            self._plan_sparse()
-        if not worker.has_pushed and worker.global_step > 0 and self._tensors.trained_tables:
-            self._warn_of_empty_tables()
-        if type(self._wrapped) is torch.optim.SparseAdam:
-            self._refuse_dense()
-        skip = self._step_supports_amp_scaling and not self._unscale()
-        weight = None if weight is None else as_number("weight", weight)
-        applied = worker.push(changes, weight, as_loss(loss), skip=skip)
-        options.stepped(changes if applied else {})
+        try:
+            self._push(weight, loss)
+        except BaseException:
+            vars(self).pop("grad_scale", None)  # Or GradScaler would apply it to the next step too.
+            raise
         return result
 
     def follow(self, scheduler: Any, *, every: int = 1) -> None:
@@ -173,7 +170,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """The session's state, in the form that the plain optimizer saves and loads."""
-        held = self.session.state([slot.name for slots in self._groups for slot in slots])
+        held = self.session.state([slot.name for slot in self._slots()])
         for slots, (rule, _) in zip(self._groups, self._options.rules().values(), strict=True):
             for slot in slots:
                 if state := _state.to_torch(slot.tensor, rule, held[slot.name]):
@@ -212,6 +209,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
         self._resume(load, {} if echo else rules, step, force=force, echo=echo)
         for group, loaded in zip(self.param_groups, groups, strict=True):
             group.update(loaded)
+        self._plan_sparse()
         if not echo:
             self._options.loaded(step)
         for after in self._optimizer_load_state_dict_post_hooks.values():
@@ -226,6 +224,31 @@ class RemoteOptimizer(torch.optim.Optimizer):
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise UnsupportedError("a RemoteOptimizer cannot be pickled or copied; save state_dict()")
+
+    def _push(self, weight: SupportsFloat | None, loss: SupportsFloat | None) -> None:
+        if [len(group["params"]) for group in self.param_groups] != [*map(len, self._groups)]:
+            raise UnsupportedError("param_groups was edited; use add_param_group to add tensors")
+        worker, options = self._worker, self._options
+        if self._compared_at != worker.setbacks:
+            options.compare(self.session.info().groups)
+            self._compared_at = worker.setbacks
+            self._plan_sparse()
+        changes = options.changes(worker.global_step)
+        if not worker.has_pushed or any(
+            changed.keys() != {"lr"} for _, changed in changes.values()
+        ):
+            self._plan_sparse()
+        if not worker.has_pushed and worker.global_step > 0 and self._tensors.trained_tables:
+            self._warn_of_empty_tables()
+        if type(self._wrapped) is torch.optim.SparseAdam:
+            self._refuse_dense()
+        skip = self._step_supports_amp_scaling and not self._unscale()
+        weight = as_optional_number("weight", weight)
+        applied = worker.push(changes, weight, as_loss(loss), skip=skip)
+        options.stepped(changes if applied else {})
+
+    def _slots(self) -> list[Slot]:
+        return [slot for slots in self._groups for slot in slots]
 
     def _plan_sparse(self) -> None:
         for group, slots in zip(self.param_groups, self._groups, strict=True):
@@ -243,7 +266,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
                 )  # fmt: skip
 
     def _refuse_dense(self) -> None:
-        for slot in (slot for slots in self._groups for slot in slots if not slot.is_proxy):
+        for slot in (slot for slot in self._slots() if not slot.is_proxy):
             if slot.tensor.grad is not None and not slot.tensor.grad.is_sparse:
                 raise UnsupportedError(f"the gradient of {slot.name!r} is dense; use Adam for it")
 
@@ -252,7 +275,7 @@ class RemoteOptimizer(torch.optim.Optimizer):
         if vars(self).get("found_inf"):
             return False
         if (scale := vars(self).get("grad_scale")) is not None:
-            for slot in (slot for slots in self._groups for slot in slots):
+            for slot in self._slots():
                 if slot.tensor.grad is not None:
                     slot.tensor.grad.detach().div_(scale)
         return True

@@ -1,4 +1,4 @@
-#include "client/python/native/shared_session.h"
+#include "client/python/native/session_binding.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -9,6 +9,7 @@
 #include "client/cpp/transfer.h"
 #include "client/python/native/convert.h"
 #include "client/python/native/replica.h"
+#include "client/python/native/shared_session.h"
 #include "proto/wire/json.h"
 #include "proto/wire/status.h"
 
@@ -88,30 +89,22 @@ nb::list State(SharedSession& self, std::vector<std::string> names) {
   self.Run([&](Session& session, const Interrupt& interrupt) {
     return Keep(session.Pull(options, interrupt), tensors);
   });
-  return ToUploadFields(tensors);
+  return ToStateFields(tensors);
 }
 
 // Returns the session's version after the edit.
-uint64_t Edit(SharedSession& self, const nb::dict& rules, const std::string& settings,
-              nb::handle add, nb::handle load, Version step, Version if_version) {
+uint64_t Edit(SharedSession& self, const nb::dict& rules, nb::handle add,
+              const std::vector<std::string>& tables, nb::handle load, Version step,
+              Version if_version) {
   nb::list owners;
-  const client::Edit edit{ToSettings(rules, settings), ToUploads(add, owners),
-                          ToUploads(load, owners), step, if_version};
+  client::Edit edit{ToSettings(rules), ToUploads(add, owners), ToUploads(load, owners), step,
+                    if_version};
+  edit.tables = ToTables(tables);
   v1::SessionInfo info;
   self.Run([&](Session& session,
                const Interrupt& interrupt) { return Keep(session.Apply(edit, interrupt), info); },
            owners);
   return info.version();
-}
-
-void Add(SharedSession& self, const nb::dict& rules, nb::handle tensors,
-         const std::vector<std::string>& tables) {
-  nb::list owners;
-  const client::Edit edit{
-      .set = ToSettings(rules), .add = ToUploads(tensors, owners), .tables = ToTables(tables)};
-  self.Run([&](Session& session,
-               const Interrupt& interrupt) { return session.Apply(edit, interrupt).status(); },
-           owners);
 }
 
 void Load(SharedSession& self, const nb::dict& arrays, Version if_version) {
@@ -171,10 +164,10 @@ std::vector<size_t> StepReplica(SharedSession& self, Replica& replica,
   return filled;
 }
 
-std::vector<size_t> PullReplica(SharedSession& self, const Replica& replica, Version since) {
+std::vector<size_t> PullReplica(SharedSession& self, const Replica& replica) {
   std::vector<size_t> filled;
   self.Run([&](Session& session, const Interrupt& interrupt) {
-    absl::Status status = session.PullInto(replica.outputs(), {.changed_since = since}, interrupt);
+    absl::Status status = session.PullInto(replica.outputs(), {}, interrupt);
     filled = session.filled();
     return status;
   });
@@ -197,13 +190,6 @@ void Close(SharedSession& self) {
 
 }  // namespace
 
-void SharedSession::ReportMissing(const std::vector<std::string>& missing) const {
-  nb::module_::import_("logging")
-      .attr("getLogger")("gradserve")
-      .attr("warning")("session %r timed out, and went on without workers %s", session_->name(),
-                       missing);
-}
-
 void BindSession(nb::module_& module) {
   const auto any = nb::arg().none();
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
@@ -218,7 +204,7 @@ void BindSession(nb::module_& module) {
       .def("lookup", LookUp)
       .def("row_shape", RowShape)
       .def("table", PullTable)
-      .def("add", Add)
+
       .def("load", Load, any, any)
       .def("pull", Pull, any, any, any)
       .def("state", State)
@@ -226,7 +212,7 @@ void BindSession(nb::module_& module) {
       .def("set", SetOptions, any, any)
       .def("describe", Info)
       .def("step_replica", StepReplica, any, any, any, any, any, any, any, any, any, any)
-      .def("pull_replica", PullReplica, any, any)
+      .def("pull_replica", PullReplica)
       .def("export", ExportTo)
       .def("close", Close)
       .def("abandon", [](SharedSession& self) { self.abandoned = true; })
