@@ -74,7 +74,7 @@ absl::Status Attempt(Endpoint& endpoint, bool health_only, const Interrupt& inte
         server +
         (endpoint.credentials.trusted.empty()
              ? " needs credentials; set GRADSERVE_CREDENTIALS to a copy of the file `credentials` "
-               "in its data directory"
+               "in its data directory, or in its --credentials-dir"
              : " has a certificate that these credentials do not trust; check that they are this "
                "server's, and that the address or their name: is a name in its certificate"));
   }

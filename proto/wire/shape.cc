@@ -42,9 +42,13 @@ absl::Status CheckWidth(const v1::Rows& rows, size_t width) {
 
 absl::Status BadValue(const char* kind, const std::string& name, float value, size_t index,
                       float min, float max) {
-  return WithReason(absl::InvalidArgumentError(
-                        absl::StrCat(kind, " ", Quote(name), " holds ", value, " at index ", index,
-                                     "; expected a finite number in [", min, ", ", max, "]")),
+  return WithReason(absl::InvalidArgumentError(absl::StrCat(
+                        kind, " ", Quote(name), " holds ", value, " at index ", index,
+                        "; expected a finite number in [", min, ", ", max, "]",
+                        kind == std::string_view("gradient")
+                            ? ". The step was not applied, so you may skip this batch. If the loss "
+                              "has been growing, lower the rate, and restore a tag or start afresh"
+                            : "")),
                     v1::REASON_BAD_VALUE);
 }
 

@@ -23,12 +23,13 @@ void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Group
   }
 }
 
-absl::Status MismatchError(const std::vector<std::string>& differences) {
+absl::Status MismatchError(const std::vector<std::string>& differences, const std::string& advice) {
   const auto shown = std::min<ptrdiff_t>(std::ssize(differences), 5);
   std::string message = absl::StrJoin(differences.begin(), differences.begin() + shown, "; ");
   if (shown < std::ssize(differences)) {
     absl::StrAppend(&message, "; and ", std::ssize(differences) - shown, " more differences");
   }
+  if (!advice.empty()) absl::StrAppend(&message, ". ", advice);
   return WithReason(absl::FailedPreconditionError(message), v1::REASON_MISMATCH);
 }
 

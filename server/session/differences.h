@@ -15,6 +15,7 @@ void CompareTensor(const v1::Tensor& given, const DenseTensor& held, const Group
                    bool may_move, std::vector<std::string>& differences);
 
 // The error for `differences`, which is not empty.
-absl::Status MismatchError(const std::vector<std::string>& differences);
+absl::Status MismatchError(const std::vector<std::string>& differences,
+                           const std::string& advice = "");
 
 }  // namespace gradserve

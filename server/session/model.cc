@@ -232,8 +232,12 @@ absl::Status Model::CheckJoinable(const v1::OpenRequest& open) const {
     if (listed[id]) continue;
     differences.push_back("the session also has tensor " + Quote(state_.tensors()[id].name));
   }
-  return differences.empty() ? absl::OkStatus()
-                             : Annotate(MismatchError(differences), "cannot join");
+  if (differences.empty()) return absl::OkStatus();
+  return Annotate(
+      MismatchError(differences,
+                    "Use another session name, or discard this one with if_exists=\"replace\" or "
+                    "`gradserve rm`. To keep it and change an option, use `gradserve set`"),
+      "cannot join");
 }
 
 }  // namespace gradserve

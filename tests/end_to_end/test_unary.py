@@ -87,7 +87,9 @@ def test_joining_says_which_settings_and_shapes_differ(stock):
         tensors=[W | {"shape": [4]}, W | {"name": "v"}],
     )
     assert reason(error) == "REASON_MISMATCH"
-    assert error.details().split("; ") == [
+    differences, advice = error.details().split(". ", 1)
+    assert "another session name" in advice
+    assert differences.split("; ") == [
         'session "demo": cannot join: lr of the optimizer is 0.1, but the session has 0.5',
         "amsgrad of the optimizer is true, but the session has false",
         'tensor "w" has shape [4], but the session has [2, 2]',

@@ -23,7 +23,7 @@ size_t FindClosingQuote(std::string_view text, size_t opening) {
 bool SpansRows(std::string_view text, size_t opening, size_t closing, char separator) {
   if (text.find('\n', opening) > closing || separator == kNoSeparator) return false;
   std::optional<ptrdiff_t> usual;
-  size_t lines = 0;
+  ptrdiff_t lines = 0;
   for (size_t at = text.rfind('\n', opening) + 1; at <= closing; ++lines) {
     const std::string_view line = text.substr(at, text.find('\n', at) - at);
     const ptrdiff_t count = std::ranges::count(line, separator);
@@ -31,7 +31,9 @@ bool SpansRows(std::string_view text, size_t opening, size_t closing, char separ
     usual = count;
     at += line.size() + 1;
   }
-  return lines >= (separator == ',' ? 8U : 2U);
+  // Between two quotes in one column lie as many separators as in the rows that they cross.
+  const ptrdiff_t inside = std::ranges::count(text.substr(opening, closing - opening), separator);
+  return lines >= (separator == ',' ? 8 : 2) && inside >= *usual * (lines - 1);
 }
 
 // Reads the field at `at`, and returns the place of the separator or '\n' after it. kNowhere if

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/trainer/libsvm.h"
 #include "client/cli/trainer/words.h"
@@ -49,6 +50,7 @@ class CsvParser {
       plain_lines_ = !columns_ || columns_->header.empty();
       if (plain_lines_ && separator_ != kNoSeparator)
         std::cerr << path_ << ": each line is taken as one text; for a column, pass --text\n";
+      if (plain_lines_) NoteBuriedHeader();
       if (plain_lines_) columns_ = {.width = 1, .text = {0}};
       separator_ = kNoSeparator;
       return absl::OkStatus();
@@ -58,6 +60,18 @@ class CsvParser {
     }
     return status.ok() ? status
                        : absl::InvalidArgumentError(absl::StrCat(path_, ": ", status.message()));
+  }
+
+  // Below the first line, a column's name cannot be told from a text.
+  void NoteBuriedHeader() const {
+    Lines start{pending_.text.substr(0, 1024), pending_.first};
+    for (const Record& record : TakeLines(start)) {
+      for (const std::string& name : choice_.usual.text) {
+        if (!absl::EqualsIgnoreCase(record.fields[0], name)) continue;
+        std::cerr << path_ << ":" << record.line
+                  << ": taken as a text; if it is the header, remove the lines above it\n";
+      }
+    }
   }
 
   absl::Status TryColumns(bool at_end) {

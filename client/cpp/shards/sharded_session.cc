@@ -34,6 +34,17 @@ Versions::Sighting Sight(std::span<const Leg> legs) {
   return seen;
 }
 
+// Spells "every parameter" out, so that tensors which are being added cannot spoil another pull.
+void KeepToKnown(const Catalog& catalog, v1::Selection& selection) {
+  if (selection.none() || !selection.names().empty() || !selection.tensor_ids().empty()) return;
+  std::set<const Catalog::Entry*> looked_up;
+  for (const v1::Rows& rows : selection.lookups()) looked_up.insert(catalog.Find(rows.name()));
+  for (const Catalog::Entry* entry : catalog.whole()) {
+    if (!looked_up.contains(entry)) selection.add_tensor_ids(*entry->whole_id);
+  }
+  selection.set_none(selection.tensor_ids().empty());
+}
+
 }  // namespace
 
 ShardedSession::ShardedSession(Link& link, std::string name, Lineup lineup)
@@ -147,6 +158,7 @@ absl::StatusOr<v1::ExchangeResponse> ShardedSession::Fetch(const Request& reques
   MutableSelection(pull.header).clear_changed_since();
   if (*fit == Gather::Fit::kUnknownTensor || !selection.has_changed_since())
     GS_RETURN_IF_ERROR(Describe(/*brief=*/false, interrupt).status());
+  KeepToKnown(catalog_, MutableSelection(pull.header));
   GS_ASSIGN_OR_RETURN(v1::ExchangeResponse pulled, Fetch(pull, effort, interrupt, tries - 1));
   if (!reply.has_step()) return pulled;
   MutableSnapshot(reply).Swap(&MutableSnapshot(pulled));

@@ -32,6 +32,7 @@ class SharedSession {
   // Runs `call(session, interrupt)` as Wait does, once it is this thread's turn.
   void Run(const auto& call, nb::handle inputs = nb::none(), bool steps = false) {
     std::vector<std::string> missing;
+    const bool had_diverged = diverged;
     Wait(
         [&](const Interrupt& interrupt) -> absl::Status {
           GS_ASSIGN_OR_RETURN(const auto turn, TakeTurn(mutex_, interrupt));
@@ -44,8 +45,17 @@ class SharedSession {
           if (steps) missing = session_->missing();
           return status;
         },
-        inputs, &abandoned);
-    if (!missing.empty()) ReportMissing(missing);
+        inputs, &abandoned,
+        [&] {
+          if (steps) WarnOfWait();
+        });
+    if (!missing.empty()) Warn("session %r timed out, and went on without workers %s", missing);
+    if (diverged && !had_diverged) {
+      Warn(
+          "session %r has diverged by step %d; lower the rate, and restore a tag or start afresh "
+          "with if_exists=\"replace\"",
+          step.load());
+    }
   }
 
   // For what never changes after Open.
@@ -59,13 +69,22 @@ class SharedSession {
   std::atomic<int> setbacks = 0;  // How often the session has gone back.
 
  private:
-  void ReportMissing(const std::vector<std::string>& missing) const {
+  void Warn(const char* format, const auto&... values) const {
     nb::module_::import_("logging")
         .attr("getLogger")("gradserve")
-        .attr("warning")("session %r timed out, and went on without workers %s", session_->name(),
-                         missing);
+        .attr("warning")(format, session_->name(), values...);
   }
 
+  void WarnOfWait() {
+    if (std::exchange(warned_of_wait_, true)) return;
+    Warn(step == 0 ? "session %r is still waiting for its first step. In Sync mode that needs all "
+                     "its workers: start them with this address and name. `gradserve show` lists "
+                     "those that have joined"
+                   : "a step of session %r is still waiting, for the server or for other workers; "
+                     "`gradserve show` says which");
+  }
+
+  bool warned_of_wait_ = false;  // Guarded by the GIL.
   std::timed_mutex mutex_;
   std::unique_ptr<client::Session> session_;
 };

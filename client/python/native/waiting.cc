@@ -15,6 +15,7 @@ using Clock = std::chrono::steady_clock;
 
 // Taking the GIL can cost milliseconds while another thread computes.
 constexpr std::chrono::milliseconds kSignalPeriod{40};
+constexpr std::chrono::seconds kLongWait{10};
 
 // A reference that may be dropped on a thread that Python does not know.
 std::shared_ptr<const void> Share(nb::handle object) {
@@ -40,7 +41,7 @@ void Raise(const absl::Status& status) {
 }
 
 void Wait(const std::function<absl::Status(const Interrupt&)>& call, nb::handle inputs,
-          const std::atomic<bool>* abandon) {
+          const std::atomic<bool>* abandon, absl::FunctionRef<void()> when_slow) {
   if (Forked()) {
     Raise(absl::FailedPreconditionError(
         "this process was forked after gradserve had connected, and cannot use it; start it with "
@@ -48,11 +49,20 @@ void Wait(const std::function<absl::Status(const Interrupt&)>& call, nb::handle 
   }
   std::optional<nb::python_error> signalled;
   Clock::time_point next_check = Clock::now() + kSignalPeriod;
+  Clock::time_point slow_from = next_check + kLongWait;
   const auto requested = [&] {
     if (signalled || (abandon != nullptr && *abandon)) return true;
     if (Clock::now() < next_check) return false;
     const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) signalled.emplace();
+    try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (next_check >= slow_from) {
+        slow_from = Clock::time_point::max();
+        when_slow();
+      }
+    } catch (nb::python_error& error) {
+      signalled.emplace(std::move(error));
+    }
     next_check = Clock::now() + kSignalPeriod;
     return signalled.has_value();
   };

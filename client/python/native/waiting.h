@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/cpp/options.h"
 
@@ -23,9 +24,10 @@ T ValueOrRaise(absl::StatusOr<T> result) {
 }
 
 // Runs `call` without the GIL. `inputs` owns the memory that it reads. Setting `abandon` from
-// another thread interrupts it.
-void Wait(const std::function<absl::Status(const Interrupt&)>& call, nb::handle inputs = nb::none(),
-          const std::atomic<bool>* abandon = nullptr);
+// another thread interrupts it. `when_slow` is called once, with the GIL, if it takes long.
+void Wait(
+    const std::function<absl::Status(const Interrupt&)>& call, nb::handle inputs = nb::none(),
+    const std::atomic<bool>* abandon = nullptr, absl::FunctionRef<void()> when_slow = [] {});
 
 // Moves a result into `into`, so that Wait can return it.
 template <typename T>

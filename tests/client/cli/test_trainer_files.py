@@ -53,6 +53,18 @@ TEXT_FORMS = {
     "stray quotes": (
         "".join(f"{stray_quote(i, t)}\t{label}\n" for i, (t, label) in enumerate(ROWS)),
     ),
+    "a line break in a middle cell": (
+        table(
+            [
+                ("id", *HEADER),
+                *(
+                    (i, t.replace(";", ",").replace(" ", "\n", 1), y)
+                    for i, (t, y) in enumerate(ROWS)
+                ),
+            ],
+            delimiter=";",
+        ),
+    ),
     "all quoted": (table([HEADER, *ROWS], quoting=csv.QUOTE_ALL),),
     "line breaks": (table([HEADER, *((text.replace(" ", "\n"), label) for text, label in ROWS)]),),
     "upper case": (CLEAN.upper(),),
@@ -213,3 +225,8 @@ def test_a_test_file_that_spells_its_labels_otherwise_is_refused(tmp_path):
     result = gradserve("train", save(tmp_path, LIBSVM), "--test", test)
     assert result.returncode == 2
     assert 'test:3: no training row has the label "-1"' in result.stderr
+
+
+def test_a_lone_header_below_a_title_is_pointed_out(clean, tmp_path):
+    result = gradserve("predict", clean[1], save(tmp_path, "Reviews\n\nText\ngreat film\n"))
+    assert ":3: taken as a text; if it is the header" in result.stderr

@@ -50,3 +50,13 @@ def test_every_link_leads_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
                 assert anchor in slugs, f"{page.name}: {path}#{anchor}"
+
+
+def test_an_exported_table_loads_in_plain_pytorch(server, tmp_path):
+    _, training_snippet, loading_snippet = snippets("docs/sparse.md", "python")
+    names = {"gs": gs, "address": server.address, "path": tmp_path / "file"}
+    exec(training_snippet, names)
+    names["optimizer"].session.export(names["path"])
+    exec(loading_snippet, names)
+    live = names["optimizer"].session.lookup("words", names["wanted"].numpy())
+    assert names["known"].all() and names["rows"].equal(torch.from_numpy(live))

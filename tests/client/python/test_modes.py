@@ -163,3 +163,11 @@ def test_a_step_with_a_wrong_output_is_not_waited_for(client):
     with pytest.raises(gs.InvalidArgumentError, match="output"):
         careless.step({"w": [1]}, out={"w": np.zeros(2, "f4")})
     assert other.submit({"w": [1]}).result(30)["w"] < 0
+
+
+def test_a_worker_that_waits_for_the_others_says_so(client, caplog):
+    first = client.open("demo", {"w": [0.0]}, gs.SGD(), mode=gs.Sync(2))
+    waiting = first.submit({"w": [1]})
+    wait_until(lambda: "needs all its workers" in caplog.text)
+    client.open("demo").step({"w": [1]})
+    assert waiting.result()["w"] < 0

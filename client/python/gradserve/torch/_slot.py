@@ -148,7 +148,9 @@ class Slot:
 
     def _check(self, tensor: torch.Tensor) -> None:
         if not self.is_buffer and tensor.dtype not in _PARAMETER_TYPES:
-            cause = f"is {tensor.dtype}; expected float32, bfloat16 or float16"
+            cause = (
+                f"is {tensor.dtype}; expected float32, bfloat16 or float16, as after model.float()"
+            )
         elif type(tensor.data) is not torch.Tensor or tensor.layout != torch.strided:
             cause = "is not a plain dense tensor"
         elif tensor.is_meta or tensor.is_quantized:

@@ -1,5 +1,6 @@
 """Which of a model's tensors one optimizer keeps on the server, and the session that holds them."""
 
+import logging
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from gradserve.torch._slot import KEPT, Slot
 from gradserve.torch._worker import Worker
 from gradserve.torch.embedding import TableModule
 
+_log = logging.getLogger("gradserve")
 _open: "weakref.WeakSet[Tensors]" = weakref.WeakSet()
 
 
@@ -121,6 +123,7 @@ class Tensors:
             # A session that began with no mode takes the first one that a worker chooses.
             self.client._open(self._name, rules, tensors, "", reader=True, scheduled=scheduled)
             self.client._native.set(self._name, controls_to_json(mode))
+            _log.warning("session %r had no mode, and now has %r", self._name, mode)
             session = attempt(mode)
         self.worker = Worker(
             session, replica, self.tables, self.trained_tables, mode == Solo(), wire != "float32"

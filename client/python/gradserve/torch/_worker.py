@@ -227,8 +227,6 @@ class Worker:
         self.replica.received(positions)
         native = self.session._native
         self.version, self.global_step, self._torn = native.version, native.global_step, False
-        if native.diverged:
-            self._warn_once("session %r has diverged by step %d")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warnings:
