@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # What ./run and .ci/run share. Source it from the root of the checkout.
 
-# Python's build would call the same compiler g++, and so miss the cache.
-export CXX=${CXX:-c++}
+# Python's build would call the same compiler g++, and set a locale, and so miss the cache.
+export CXX=${CXX:-c++} CCACHE_SLOPPINESS=locale
 
 install_packages() {
   local package missing=() sudo=()

@@ -15,7 +15,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         CheckpointReader::Open(world.files, path)->image().log());
     input.Change(checkpoint.image);
     if (input.ConsumeBool()) checkpoint.tables.clear();
-    if (input.ConsumeBool()) world.Stage(input.Floats()).Share(checkpoint.data);
+    if (input.ConsumeBool()) {
+      const Payload more = world.Stage(input.Floats());
+      more.Share({0, more.count()}, /*rounded=*/false, checkpoint.data);
+    }
     SaveCheckpoint(world.files, std::filesystem::path(path).parent_path(), "partial",
                    "checkpoint-1", std::move(checkpoint))
         .IgnoreError();

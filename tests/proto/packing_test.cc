@@ -27,7 +27,7 @@ Floats RoundTrip(const Values& values, Isa isa = BestIsa(), size_t piece = 1 << 
   Pack(values, bytes.data() + 1, isa);
   std::vector<std::span<const std::byte>> pieces;
   for (size_t start = 1; start < bytes.size(); start += piece)
-    pieces.push_back(std::span(bytes).subspan(start, std::min(piece, bytes.size() - start)));
+    pieces.emplace_back(&bytes[start], std::min(piece, bytes.size() - start));
   Packings packings;
   packings.Add()->set_encoding(values.encoding);
   packings[0].set_count(values.floats.size());

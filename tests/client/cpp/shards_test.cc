@@ -35,7 +35,7 @@ class ShardsTest : public testing::TestWithParam<v1::Encoding> {
   // Rows of whole blocks, so that int8 cuts them alike on any number of shards.
   const Matrix w_ = Matrix::Random(4001, 256);
   const Vector b_ = Vector::Random(5);
-  const std::array<ServerProcess, 3> servers_;
+  const std::vector<ServerProcess> servers_ = std::vector<ServerProcess>(3);
 };
 
 TEST_P(ShardsTest, GiveTheBitsOfOneServerAlsoAfterAMove) {
