@@ -28,7 +28,7 @@ def test_a_project_finds_the_installed_package_and_trains(server, tmp_path):
     for command in [
         ("cmake", "--install", BIN.parent, "--prefix", tmp_path / "installed"),
         ("mv", tmp_path / "installed", prefix),
-        ("cmake", "-S", tmp_path, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"),
+        ("cmake", "-GNinja", "-S", tmp_path, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"),
         ("cmake", "--build", build),
         (build / "worker",),
         (prefix / "bin/gradserve-server", "--version"),
