@@ -35,7 +35,6 @@ absl::StatusOr<double> MeasureRows(const v1::Rows& rows, std::span<const float> 
   for (size_t i = 0; i < numbers.size(); ++i) {
     float* sum = sums.data() + numbers[i] * width;
     const float* row = values.data() + i * width;
-    GS_INDEPENDENT_ITERATIONS
     for (size_t j = 0; j < width; ++j) sum[j] += row[j];
   }
   if (WithinBound(sums)) return SumOfSquares(sums);
