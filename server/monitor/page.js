@@ -28,7 +28,7 @@ function plot(figure, samples, field) {
   const values = known.map((sample) => sample[field]);
   const [low, high] = [Math.min(...values), Math.max(...values)];
   const span = known.at(-1).time - known[0].time;
-  const points = known.map((sample) => [(100 * (sample.time - known[0].time)) / span, high > low ? 95 - (90 * (sample[field] - low)) / (high - low) : 50]);
+  const points = known.map((sample) => [100 * ((sample.time - known[0].time) / span), high > low ? 95 - (90 * (sample[field] - low)) / (high - low) : 50]);
   figure.querySelector("polyline").setAttribute("points", points.join(" "));
   figure.querySelector("small").textContent = `${number(low)} to ${number(high)} over ${duration(span)}`;
 }
