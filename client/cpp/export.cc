@@ -18,6 +18,32 @@
 namespace gradserve::client {
 namespace {
 
+// Passes pieces on, with small ones that adjoin made into one.
+class Joiner {
+ public:
+  explicit Joiner(Consumer next) : next_(std::move(next)) {}
+
+  absl::Status Add(size_t offset, std::span<const std::byte> piece) {
+    constexpr size_t kLarge = 256 << 10;
+    if (piece.size() >= kLarge) return next_(offset, piece);
+    if (offset != start_ + held_.size() || held_.size() >= kLarge) GS_RETURN_IF_ERROR(Flush());
+    if (held_.empty()) start_ = offset;
+    held_.insert(held_.end(), piece.begin(), piece.end());
+    return absl::OkStatus();
+  }
+  absl::Status Flush() {
+    absl::Status status = next_(start_, held_);
+    Discard();
+    return status;
+  }
+  void Discard() { held_.clear(); }
+
+ private:
+  Consumer next_;
+  size_t start_ = 0;
+  std::vector<std::byte> held_;
+};
+
 // The reply is a run of parts, each of records that are dealt out to columns. A tensor is a part
 // whose records are its floats, with a column for each of its names.
 class ExportWriter {
@@ -27,7 +53,8 @@ class ExportWriter {
 
   absl::Status Begin(v1::PullResponse session) {
     parts_.clear();
-    pending_.clear();
+    input_.Discard();
+    output_.Discard();
     ends_.clear();
     done_ = total_ = 0;
     GS_RETURN_IF_ERROR(ListParts(session.snapshot()));
@@ -50,17 +77,16 @@ class ExportWriter {
 
   absl::Status Take(size_t offset, std::span<const std::byte> data) {
     if (offset + data.size() > total_) return absl::InternalError("the server sent too much");
-    if (offset != pending_start_ + pending_.size() || pending_.size() >= 1 << 20)
-      GS_RETURN_IF_ERROR(Flush());
-    if (pending_.empty()) pending_start_ = offset;
-    pending_.insert(pending_.end(), data.begin(), data.end());
+    GS_RETURN_IF_ERROR(input_.Add(offset, data));
     done_ += data.size();
     if (options_.progress) options_.progress(done_, total_);
     return absl::OkStatus();
   }
 
   absl::Status Finish() {
-    return done_ == total_ ? Flush() : absl::InternalError("the server sent too little");
+    if (done_ != total_) return absl::InternalError("the server sent too little");
+    GS_RETURN_IF_ERROR(input_.Flush());
+    return output_.Flush();
   }
 
  private:
@@ -91,9 +117,8 @@ class ExportWriter {
     return Json(session, /*pretty=*/false);
   }
 
-  absl::Status Flush() {
-    std::span<const std::byte> rest = pending_;
-    for (size_t offset = pending_start_; !rest.empty();) {
+  absl::Status Deal(size_t offset, std::span<const std::byte> rest) {
+    while (!rest.empty()) {
       const size_t index = std::ranges::upper_bound(ends_, offset) - ends_.begin();
       const auto piece = rest.first(std::min(rest.size(), ends_[index] - offset));
       GS_RETURN_IF_ERROR(
@@ -101,7 +126,6 @@ class ExportWriter {
       offset += piece.size();
       rest = rest.subspan(piece.size());
     }
-    pending_.clear();
     return absl::OkStatus();
   }
 
@@ -119,8 +143,7 @@ class ExportWriter {
             });
         values = std::span(column_).first(filled);
       }
-      if (!values.empty())
-        GS_RETURN_IF_ERROR(file_.Write(column.tensor.start + start, std::array{values}));
+      GS_RETURN_IF_ERROR(output_.Add(column.tensor.start + start, values));
     }
     return absl::OkStatus();
   }
@@ -129,8 +152,10 @@ class ExportWriter {
   const ExportOptions& options_;
   std::vector<RecordColumns> parts_;
   std::vector<size_t> ends_;  // Of the parts, in the reply's data.
-  size_t pending_start_ = 0;
-  std::vector<std::byte> pending_;
+  Joiner input_{std::bind_front(&ExportWriter::Deal, this)};
+  Joiner output_{[this](size_t offset, std::span<const std::byte> piece) {
+    return file_.Write(offset, std::array{piece});
+  }};
   std::vector<std::byte> column_;
   size_t done_ = 0;
   size_t total_ = 0;

@@ -1,7 +1,5 @@
 #include "client/cpp/places.h"
 
-#include <numeric>
-
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
 
@@ -9,30 +7,34 @@ namespace gradserve {
 
 absl::StatusOr<Places> PlaceAfresh(const v1::Snapshot& snapshot, Layout& layout, Recycler& recycler,
                                    Tensors& tensors) {
-  std::vector<Input> views;
-  std::vector<size_t> counts;
-  views.reserve(snapshot.tensor_ids_size() + snapshot.tensors_size());
+  GS_RETURN_IF_ERROR(layout.Learn(snapshot.tensors()));
+  size_t total = 0;
   for (const uint32_t id : snapshot.tensor_ids()) {
     if (id >= layout.entries().size()) return MalformedReply();
-    const Layout::Entry& entry = layout.entries()[id];
-    views.emplace_back(entry.name, entry.shape, nullptr).group = entry.group;
-    counts.push_back(entry.count);
+    total += layout.entries()[id].count;
   }
   for (const v1::Tensor& tensor : snapshot.tensors()) {
-    Input& view = views.emplace_back(tensor.name(),
-                                     Shape(tensor.shape().begin(), tensor.shape().end()), nullptr);
+    GS_ASSIGN_OR_RETURN(const size_t count, ElementCount(ShapeOf(tensor)));
+    total += count;
+  }
+
+  const std::shared_ptr<ReplyBuffer> buffer = recycler.Allocate(total);
+  InputList& list = buffer->views();
+  const float* next = buffer->values().data();
+  for (const uint32_t id : snapshot.tensor_ids()) {
+    const Layout::Entry& entry = layout.entries()[id];
+    list.Add(entry.name, entry.shape, next).group = entry.group;
+    next += entry.count;
+  }
+  for (const v1::Tensor& tensor : snapshot.tensors()) {
+    Input& view = list.Add(tensor.name(), ShapeOf(tensor), next);
     view.group = tensor.group();
     view.accumulator = tensor.accumulator();
     view.steps = tensor.steps();
-    GS_ASSIGN_OR_RETURN(counts.emplace_back(), ElementCount(view.shape));
+    next += *ElementCount(view.shape);
   }
-  GS_RETURN_IF_ERROR(layout.Learn(snapshot.tensors()));
-  const size_t total = std::accumulate(counts.begin(), counts.end(), size_t{0});
-  const std::shared_ptr<float> memory = recycler.Allocate(total);
-  const float* next = memory.get();
-  for (size_t i = 0; i < views.size(); next += counts[i++]) views[i].data = next;
-  tensors = Tensors(std::move(views), memory);
-  return Places{{memory.get(), total}};
+  tensors = Tensors(list.views(), buffer);
+  return Places{buffer->values()};
 }
 
 absl::StatusOr<Places> PlaceInto(const v1::Snapshot& snapshot, const Layout& layout,

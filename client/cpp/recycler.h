@@ -4,13 +4,34 @@
 
 #include <cstddef>
 #include <memory>
+#include <new>
+#include <span>
+
+#include "client/cpp/view_list.h"
 
 namespace gradserve {
+
+class ReplyBuffer {
+ public:
+  explicit ReplyBuffer(size_t count);
+  ~ReplyBuffer() { operator delete(values_.data(), alignment_); }
+  ReplyBuffer(const ReplyBuffer&) = delete;
+  ReplyBuffer& operator=(const ReplyBuffer&) = delete;
+
+  std::span<float> values() const { return values_; }
+  InputList& views() { return views_; }
+
+ private:
+  std::align_val_t alignment_;
+  std::span<float> values_;
+  InputList views_;
+};
 
 class Recycler {
  public:
   Recycler();
-  std::shared_ptr<float> Allocate(size_t count);
+  // It has `count` arbitrary values, and no views.
+  std::shared_ptr<ReplyBuffer> Allocate(size_t count);
 
  private:
   struct Spare;

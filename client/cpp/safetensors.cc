@@ -6,8 +6,10 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "proto/wire/posix.h"
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
@@ -55,27 +57,34 @@ absl::Status Malformed(const auto&... parts) {
 
 absl::StatusOr<std::string> LayOutSafetensors(std::span<StoredTensor> tensors,
                                               const Metadata& metadata) {
-  nlohmann::json header = {{kMetadataKey, metadata}};
+  // An entry at a time, since a tree of them all takes many times their size.
+  std::string text = nlohmann::json{{kMetadataKey, metadata}}.dump();
+  text.pop_back();
+  absl::flat_hash_set<std::string_view> names = {kMetadataKey};
   uint64_t offset = 0;
   // Wider types go first, since PyTorch needs each tensor aligned.
   for (const size_t size : {8, 4}) {
     for (StoredTensor& tensor : tensors) {
       if (DataTypes().at(tensor.type).size != size) continue;
-      if (header.contains(tensor.name)) {
+      if (!names.insert(tensor.name).second) {
         return absl::FailedPreconditionError("the file would hold the name " + Quote(tensor.name) +
                                              " twice");
       }
       GS_ASSIGN_OR_RETURN(const size_t count, ElementCount(tensor.shape));
       tensor.bytes = count * size;
       tensor.start = std::exchange(offset, offset + tensor.bytes);
-      header[tensor.name] = {
-          {"dtype", tensor.type},
-          {"shape", std::vector<int64_t>(tensor.shape.begin(), tensor.shape.end())},
-          {"data_offsets", {tensor.start, offset}}};
+      absl::StrAppend(&text, ",", nlohmann::json(tensor.name).dump(), R"(:{"dtype":")", tensor.type,
+                      R"(","shape":[)", absl::StrJoin(tensor.shape, ","), R"(],"data_offsets":[)",
+                      tensor.start, ",", offset, "]}");
     }
   }
-  std::string text = header.dump();
+  text += '}';
   text.resize((text.size() + 7) / 8 * 8, ' ');  // Aligns the data.
+  if (text.size() > kMaxHeaderBytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the file's names and shapes would take ", text.size(), " bytes, and safetensors allows ",
+        kMaxHeaderBytes, "; export without the optimizer's state, or keep a tag"));
+  }
   const uint64_t size = text.size();
   for (StoredTensor& tensor : tensors) tensor.start += sizeof size + size;
   return std::string(reinterpret_cast<const char*>(&size), sizeof size) + text;

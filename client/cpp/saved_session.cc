@@ -108,8 +108,11 @@ std::vector<Input> SavedSession::TakeRest() {
 }
 
 absl::Status SavedSession::CheckAllTaken() const {
-  if (left_.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError("the file also has " + Quote(left_.begin()->first));
+  for (const StoredTensor& tensor : file_.tensors()) {
+    if (left_.contains(tensor.name))
+      return absl::InvalidArgumentError("the file also has " + Quote(tensor.name));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace gradserve::client

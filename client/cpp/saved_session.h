@@ -2,10 +2,10 @@
 // points into this object. Not thread-safe.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 
+#include "absl/container/flat_hash_map.h"
 #include "client/cpp/safetensors.h"
 #include "client/cpp/session.h"
 
@@ -31,7 +31,7 @@ class SavedSession {
 
   SafetensorsFile file_;
   std::optional<v1::PullResponse> description_;
-  std::map<std::string, const StoredTensor*> left_;
+  absl::flat_hash_map<std::string_view, const StoredTensor*> left_;
 };
 
 }  // namespace gradserve::client

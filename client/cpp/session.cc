@@ -12,6 +12,15 @@
 #include "proto/wire/text.h"
 
 namespace gradserve::client {
+namespace {
+
+absl::Status AskFor(std::span<const Lookup> lookups, Request& request) {
+  for (const Lookup& lookup : lookups)
+    GS_RETURN_IF_ERROR(Encode(lookup, *MutableSelection(request.header).add_lookups()));
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::FromOpen(std::unique_ptr<Router> router,
                                                            const v1::ExchangeResponse& opened,
@@ -73,6 +82,7 @@ absl::StatusOr<Tensors> Session::Pull(const PullOptions& options, const Interrup
   v1::Selection& selection = PreparePull(options, request);
   for (const std::string& name : options.names) selection.add_names(name);
   selection.set_accumulators(options.accumulators);
+  GS_RETURN_IF_ERROR(Refusal(AskFor(options.lookups, request)));
   return Fetch(request, options.lookups, interrupt);
 }
 
@@ -80,6 +90,7 @@ absl::Status Session::PullInto(std::span<const Output> out, const PullOptions& o
                                const Interrupt& interrupt) {
   Request request;
   PreparePull(options, request);
+  GS_RETURN_IF_ERROR(Refusal(AskFor(options.lookups, request)));
   return FetchInto(request, out, options.lookups, interrupt);
 }
 
@@ -187,13 +198,14 @@ absl::Status Session::Fill(std::span<const Input> gradients, const StepOptions& 
     GS_RETURN_IF_ERROR(Refusal(Encode(rows, *step.add_rows())));
     request.data.push_back({rows.values});
   }
+  GS_RETURN_IF_ERROR(Refusal(AskFor(options.lookups, request)));
   compressor_.Compress(layout_, request);
   if (!router_ || !router_->sharded()) return absl::OkStatus();
   for (const Lookup& lookup : options.lookups) {
     if (!layout_.IsTrained(lookup.name).has_value())
       GS_RETURN_IF_ERROR(Describe(interrupt).status());
   }
-  return Refusal(CheckPush(layout_, options.lookups, request));
+  return Refusal(CheckPush(layout_, request));
 }
 
 v1::Selection& Session::PreparePull(const PullOptions& options, Request& request) const {
@@ -278,10 +290,6 @@ absl::Status Session::FetchInto(Request& request, std::span<const Output> out,
 absl::Status Session::CallWithLookups(Request& request, std::span<const Lookup> lookups,
                                       const Interrupt& interrupt) {
   if (lookups.empty()) return Call(request, interrupt).status();
-  for (const Lookup& lookup : lookups)
-    GS_RETURN_IF_ERROR(
-        Excuse(request, Refusal(Encode(lookup, *MutableSelection(request.header).add_lookups())),
-               interrupt));
   request.place = [lookups, place_tensors = std::move(request.place)](
                       const v1::ExchangeResponse& reply) -> absl::StatusOr<Places> {
     GS_ASSIGN_OR_RETURN(Places places, place_tensors(reply));

@@ -70,20 +70,20 @@ using Lookup = RowsView<float>;
 class Tensors {
  public:
   Tensors() = default;
-  Tensors(std::vector<Input> views, std::shared_ptr<float> memory)
-      : views_(std::move(views)), memory_(std::move(memory)) {}
+  // `owner` keeps the views and their values alive.
+  Tensors(std::span<const Input> views, std::shared_ptr<const void> owner)
+      : views_(views), owner_(std::move(owner)) {}
 
   // In the session's order.
-  const std::vector<Input>& views() const { return views_; }
-  const std::shared_ptr<float>& memory() const { return memory_; }
+  std::span<const Input> views() const { return views_; }
 
   // The tensor with its last dimension as columns, so a vector is one row.
   absl::StatusOr<Eigen::Map<const Matrix>> Get(std::string_view name,
                                                std::string_view accumulator = "") const;
 
  private:
-  std::vector<Input> views_;
-  std::shared_ptr<float> memory_;
+  std::span<const Input> views_;
+  std::shared_ptr<const void> owner_;
 };
 
 }  // namespace gradserve

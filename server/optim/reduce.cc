@@ -6,13 +6,20 @@
 namespace gradserve {
 
 void Accumulate(std::span<const float> values, float weight, bool add, float* sum) {
+  AccumulateRows(std::array{RowTerm{values.data(), 0, add}}, values.size(), weight, sum);
+}
+
+void AccumulateRows(std::span<const RowTerm> terms, size_t width, float weight, float* sum) {
   const FlushDenormals flush;
   Vectorized(BestIsa(), [=] {
     const float factor = weight;
-    if (add) {
-      for (size_t i = 0; i < values.size(); ++i) sum[i] += factor * values[i];
-    } else {
-      for (size_t i = 0; i < values.size(); ++i) sum[i] = factor * values[i];
+    for (const auto [values, row, add] : terms) {
+      float* to = sum + row * width;
+      if (add) {
+        for (size_t i = 0; i < width; ++i) to[i] += factor * values[i];
+      } else {
+        for (size_t i = 0; i < width; ++i) to[i] = factor * values[i];
+      }
     }
   });
 }

@@ -1,24 +1,14 @@
 #include "server/optim/row_batch.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "server/optim/copy_floats.h"
 
 namespace gradserve {
 namespace {
 
 // Few enough that the caller's prefetches go on while a batch is worked on.
 constexpr size_t kBatchFloats = 256;
-
-// For the widths that tables have, this beats a call to memcpy.
-[[gnu::always_inline]] inline void CopyFloats(const float* from, size_t count, float* to) {
-  if (count == 1) return void(*to = *from);
-  if (count < 16) return void(std::memcpy(to, from, count * sizeof(float)));
-  for (size_t i = 0; i + 16 < count; i += 16) {
-    std::memcpy(to + i, from + i, 16 * sizeof(float));
-    asm volatile("");  // Or the compiler makes the loop a call again.
-  }
-  std::memcpy(to + count - 16, from + count - 16, 16 * sizeof(float));
-}
 
 }  // namespace
 

@@ -28,13 +28,8 @@ class Gate {
   }
   bool IsBarred(const std::string& peer) {
     const Lock lock(mutex_);
-    return barred_.contains(peer);
-  }
-  // Forgets the bars that are over, and returns whether any is left.
-  bool AnyBarred() {
-    const Lock lock(mutex_);
     std::erase_if(barred_, [](const auto& entry) { return entry.second < Clock::now(); });
-    return !barred_.empty();
+    return barred_.contains(peer);
   }
 
  private:

@@ -86,8 +86,9 @@ Server::Server(const ServerOptions& options, std::unique_ptr<FileSystem> files,
 Server::~Server() = default;
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  GS_RETURN_IF_ERROR(Annotate(ParseAddress(options.listen).status(), "--listen"));
-  Address address = *ParseAddress(options.listen);
+  absl::StatusOr<Address> parsed = ParseAddress(options.listen);
+  GS_RETURN_IF_ERROR(Annotate(parsed.status(), "--listen"));
+  Address& address = *parsed;
   GS_ASSIGN_OR_RETURN(const Address http,
                       options.http.empty() ? Address() : ParseAddress(options.http));
   std::unique_ptr<FileSystem> files;

@@ -90,7 +90,7 @@ void Stream::StartRequest() {
   }
   if (call_.request.has_open() && backend_.gate.full())
     return TurnAway(absl::ResourceExhaustedError(FullText(backend_.gate)));
-  if (call_.request.more() && IsBarred()) return TurnAway(BarredError());
+  if (IsBarred()) return TurnAway(BarredError());
   if (absl::Status valid = CheckHeader(call_.request, backend_.memory); !valid.ok()) {
     return Submit(std::move(valid));
   }
@@ -144,13 +144,14 @@ void Stream::TurnAway(const absl::Status& cause) {
   Read();
 }
 
+// A request that is here whole cannot stall, so it is never barred.
 bool Stream::IsBarred() const {
-  return backend_.gate.AnyBarred() && backend_.gate.IsBarred(context_.peer());
+  return call_.request.more() && backend_.gate.IsBarred(context_.peer());
 }
 
 void Stream::ExpirePush(Clock::time_point now, Clock::duration stall_limit, bool starved) {
   if (phase_ == Phase::kAwaitingMemory) {
-    const bool barred = call_.request.more() && IsBarred();
+    const bool barred = IsBarred();
     if ((!barred && now - last_progress_ <= backend_.patience) || !backend_.memory.Withdraw(this))
       return;
     return barred ? TurnAway(BarredError()) : Submit(NoRoomError(call_.request.total_bytes()));

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "proto/wire/flush_denormals.h"
 #include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "server/optim/reduce.h"
@@ -86,19 +85,16 @@ void RoundSum::FoldRows(const std::string& name, const SummedRows& rows, float w
   RowSum& sum = rows_[name];
   sum.width = rows.width();
   sum.places.reserve(rows.size());
-  sum.values.reserve(std::max(sum.values.capacity(), rows.size() * sum.width));
-  const FlushDenormals flush;
+  std::vector<RowTerm> terms(rows.size());
   for (size_t i = 0; i < rows.size(); ++i) {
     const auto [entry, is_new] = sum.places.try_emplace(rows.keys()[i], sum.keys.size());
-    if (is_new) {
-      sum.keys.push_back(entry->first);
-      sum.weights.push_back(0);
-      sum.values.resize(sum.values.size() + sum.width);
-    }
-    Accumulate({rows[i], sum.width}, weight, !is_new,
-               sum.values.data() + entry->second * sum.width);
-    sum.weights[entry->second] += weight;
+    if (is_new) sum.keys.push_back(entry->first);
+    terms[i] = {rows[i], entry->second, !is_new};
   }
+  sum.values.resize(sum.keys.size() * sum.width);
+  sum.weights.resize(sum.keys.size());
+  AccumulateRows(terms, sum.width, weight, sum.values.data());
+  for (const RowTerm& term : terms) sum.weights[term.row] += weight;
 }
 
 absl::Status RoundSum::Fold(const v1::StepRequest& step, const StepChange& change,

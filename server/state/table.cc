@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/wire/status.h"
+#include "server/optim/copy_floats.h"
 #include "server/optim/initial_row.h"
 #include "server/optim/row_batch.h"
 
@@ -190,7 +191,8 @@ void Table::Lookup(std::span<const uint64_t> keys, Payload& values, size_t posit
     if (!stored) InitialRow(options_, keys[i], initial.data());
     const float* from = stored ? rows_.values(row) : initial.data();
     const Range to{position + i * dim, dim};
-    dim == 1 ? void(values.Mutable(to)[0] = *from) : values.CopyFrom(from, to);
+    const bool narrow = dim <= 16 && to.offset_in_block() + dim <= kBlockFloats;
+    narrow ? CopyFloats(from, dim, values.Mutable(to).data()) : values.CopyFrom(from, to);
   });
 }
 

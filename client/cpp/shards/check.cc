@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "client/cpp/encode.h"
 #include "client/cpp/shards/scatter.h"
 #include "proto/wire/flush_denormals.h"
 #include "proto/wire/magnitude.h"
@@ -13,10 +12,23 @@
 namespace gradserve {
 namespace {
 
+// Of what is sent, which for int8 includes what was owed.
+double SquaresOf(const Values& values) {
+  if (values.owed == nullptr) return SumOfSquares(values.floats);
+  std::array<float, 4096> sums;
+  double squares = 0;
+  for (size_t start = 0; start < values.floats.size(); start += sums.size()) {
+    const Values part = values.Part(start, std::min(sums.size(), values.floats.size() - start));
+    std::transform(part.floats.begin(), part.floats.end(), part.owed, sums.begin(), std::plus());
+    squares += SumOfSquares(std::span(sums).first(part.floats.size()));
+  }
+  return squares;
+}
+
 // Returns the sum of their squares, which also shows at once that nearly any values are in range.
-absl::StatusOr<double> Measure(const char* kind, const std::string& name,
-                               std::span<const float> values) {
-  const double squares = SumOfSquares(values);
+absl::StatusOr<double> Measure(const char* kind, const std::string& name, const Values& sent) {
+  const std::span<const float> values = sent.floats;
+  const double squares = SquaresOf(sent);
   if (squares <= double{kMaxMagnitude} * kMaxMagnitude) return squares;
   const auto bad = std::ranges::find_if_not(
       values, [](float value) { return std::abs(value) <= kMaxMagnitude; });
@@ -26,7 +38,7 @@ absl::StatusOr<double> Measure(const char* kind, const std::string& name,
 
 // As Measure, after adding up the rows of repeated keys.
 absl::StatusOr<double> MeasureRows(const v1::Rows& rows, std::span<const float> values) {
-  GS_ASSIGN_OR_RETURN(const double unsummed, Measure("gradient", rows.name(), values));
+  GS_ASSIGN_OR_RETURN(const double unsummed, Measure("gradient", rows.name(), {values}));
   const std::vector<uint32_t> numbers = NumberKeys(KeysOf(rows));
   if (numbers.empty() || numbers.back() + 1 == numbers.size()) return unsummed;
   const size_t width = rows.width();
@@ -41,18 +53,6 @@ absl::StatusOr<double> MeasureRows(const v1::Rows& rows, std::span<const float> 
   int i = 0;
   while (WithinBound(std::span(sums).subspan(numbers[i] * width, width))) ++i;
   return SumTooLarge("gradient", rows.name(), rows.keys(i));
-}
-
-// Of what int8 sends: the gradient, and what was owed.
-double SquaresWithFeedback(const Values& values) {
-  std::array<float, 4096> sums;
-  double squares = 0;
-  for (size_t start = 0; start < values.floats.size(); start += sums.size()) {
-    const Values part = values.Part(start, std::min(sums.size(), values.floats.size() - start));
-    std::transform(part.floats.begin(), part.floats.end(), part.owed, sums.begin(), std::plus());
-    squares += SumOfSquares(std::span(sums).first(part.floats.size()));
-  }
-  return squares;
 }
 
 absl::Status CheckRows(const Layout& layout, const v1::Rows& rows) {
@@ -73,27 +73,21 @@ absl::Status CheckRows(const Layout& layout, const v1::Rows& rows) {
 
 }  // namespace
 
-absl::Status CheckPush(const Layout& layout, std::span<const Lookup> lookups, Request& request) {
+absl::Status CheckPush(const Layout& layout, Request& request) {
   v1::StepRequest& step = *request.header.mutable_step();
   auto next = request.data.begin();
   double total = 0;
   for (const uint32_t id : step.tensor_ids()) {
     const Layout::Entry& entry = layout.entries()[id];
-    GS_ASSIGN_OR_RETURN(const double squares, Measure("gradient", entry.name, next->floats));
-    if (entry.trained == true)
-      total += next->owed != nullptr ? SquaresWithFeedback(*next) : squares;
-    ++next;
+    GS_ASSIGN_OR_RETURN(const double squares, Measure("gradient", entry.name, *next++));
+    if (entry.trained == true) total += squares;
   }
   for (const v1::Rows& rows : step.rows()) {
     GS_RETURN_IF_ERROR(CheckRows(layout, rows));
     GS_ASSIGN_OR_RETURN(const double squares, MeasureRows(rows, next++->floats));
     if (layout.IsTrained(rows.name()) == true) total += squares;
   }
-  for (const Lookup& lookup : lookups) {
-    v1::Rows rows;
-    GS_RETURN_IF_ERROR(Encode(lookup, rows));
-    GS_RETURN_IF_ERROR(CheckRows(layout, rows));
-  }
+  for (const v1::Rows& rows : step.reply().lookups()) GS_RETURN_IF_ERROR(CheckRows(layout, rows));
   step.set_gradient_norm(std::sqrt(total));
   return absl::OkStatus();
 }
@@ -103,7 +97,7 @@ absl::Status CheckUpload(const Request& request) {
   for (const v1::Tensor* tensor : UploadedTensors(request.header)) {
     const std::span<const float> values = next++->floats;
     if (tensor->accumulator().empty()) {
-      GS_RETURN_IF_ERROR(Measure("tensor", tensor->name(), values).status());
+      GS_RETURN_IF_ERROR(Measure("tensor", tensor->name(), {values}).status());
     } else if (!std::isfinite(SumOfSquares(values))) {  // Its range is for its rule to say.
       return WithReason(absl::InvalidArgumentError(tensor->accumulator() + " of tensor " +
                                                    Quote(tensor->name()) + " is not finite"),
@@ -111,7 +105,7 @@ absl::Status CheckUpload(const Request& request) {
     }
   }
   for (const v1::Rows& rows : request.header.edit().load_rows()) {
-    GS_RETURN_IF_ERROR(Measure("table", rows.name(), next++->floats).status());
+    GS_RETURN_IF_ERROR(Measure("table", rows.name(), *next++).status());
     if (!rows.keys().empty() &&
         std::cmp_less(NumberKeys(KeysOf(rows)).back() + 1, rows.keys_size()))
       return absl::InvalidArgumentError("table " + Quote(rows.name()) +

@@ -27,25 +27,27 @@ PyArrayObject* AsPlainArray(nb::handle value) {
              : nullptr;
 }
 
-std::string ToName(nb::handle name) {
-  if (std::string_view text; nb::try_cast(name, text)) return std::string(text);
+// It points into `name`.
+std::string_view ToName(nb::handle name) {
+  if (std::string_view text; nb::try_cast(name, text)) return text;
   Raise(absl::InvalidArgumentError(std::string("a tensor is named ") + nb::repr(name).c_str() +
                                    "; expected a str"));
 }
 
-Output ViewOf(nb::handle name, PyArrayObject* array, nb::list& owners) {
+template <typename Float>
+View<Float>& AddView(nb::handle name, PyArrayObject* array, nb::list& owners,
+                     ViewList<Float>& list) {
   owners.append(nb::handle(reinterpret_cast<PyObject*>(array)));
-  return {ToName(name), Shape(PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array)),
-          static_cast<float*>(PyArray_DATA(array))};
+  return list.Add(ToName(name), {PyArray_DIMS(array), static_cast<size_t>(PyArray_NDIM(array))},
+                  static_cast<float*>(PyArray_DATA(array)));
 }
 
-Input ToInput(nb::handle name, nb::handle value, nb::list& owners) {
+Input& AddInput(nb::handle name, nb::handle value, nb::list& owners, InputList& list) {
   nb::object array = nb::borrow(value);
   if (AsPlainArray(array) == nullptr) {
     array = nb::module_::import_("gradserve._arrays").attr("as_float32")(name, value);
   }
-  Output view = ViewOf(name, AsPlainArray(array), owners);
-  return {std::move(view.name), std::move(view.shape), view.data};
+  return AddView(name, AsPlainArray(array), owners, list);
 }
 
 // Of an array that the package has made C-ordered and of this type.
@@ -61,8 +63,7 @@ void ParseJson(const std::string& text, google::protobuf::Message& message) {
 }
 
 nb::capsule OwnerOf(const Tensors& tensors) {
-  return {new std::shared_ptr<float>(tensors.memory()),
-          [](void* memory) noexcept { delete static_cast<std::shared_ptr<float>*>(memory); }};
+  return {new Tensors(tensors), [](void* copy) noexcept { delete static_cast<Tensors*>(copy); }};
 }
 
 nb::object ToArray(const Input& view, const nb::capsule& owner) {
@@ -82,26 +83,27 @@ void ImportNumpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
-std::vector<Input> ToInputs(const nb::dict& arrays, nb::list& owners, std::vector<Rows>& rows) {
-  std::vector<Input> inputs;
-  inputs.reserve(arrays.size());
+std::vector<Rows> ToInputs(const nb::dict& arrays, nb::list& owners, InputList& inputs) {
+  std::vector<Rows> rows;
+  inputs.Clear();
   for (const auto& [name, value] : arrays) {
     if (PyArray_Check(value.ptr()) || !nb::hasattr(value, "_checked")) {
-      inputs.push_back(ToInput(name, value, owners));
+      AddInput(name, value, owners, inputs);
       continue;
     }
     const nb::object pair = value.attr("_checked")(name);
     owners.append(pair);
-    rows.push_back({ToName(name), SpanOf<const uint64_t>(pair[0]), SpanOf<const float>(pair[1])});
+    rows.push_back(
+        {std::string(ToName(name)), SpanOf<const uint64_t>(pair[0]), SpanOf<const float>(pair[1])});
   }
-  return inputs;
+  return rows;
 }
 
 std::vector<Lookup> ToLookups(nb::handle lookups) {
   std::vector<Lookup> views;
   for (const nb::handle lookup : lookups) {
-    views.push_back({ToName(lookup[0]), SpanOf<const uint64_t>(lookup[1]), SpanOf<float>(lookup[2]),
-                     SpanOf<bool>(lookup[3])});
+    views.push_back({std::string(ToName(lookup[0])), SpanOf<const uint64_t>(lookup[1]),
+                     SpanOf<float>(lookup[2]), SpanOf<bool>(lookup[3])});
   }
   return views;
 }
@@ -112,9 +114,8 @@ std::vector<v1::Table> ToTables(const std::vector<std::string>& texts) {
   return tables;
 }
 
-std::vector<Output> ToOutputs(const nb::dict& arrays, nb::list& owners) {
-  std::vector<Output> outputs;
-  outputs.reserve(arrays.size());
+void ToOutputs(const nb::dict& arrays, nb::list& owners, OutputList& outputs) {
+  outputs.Clear();
   for (const auto& [name, value] : arrays) {
     PyArrayObject* array = AsPlainArray(value);
     if (array == nullptr || !PyArray_ISWRITEABLE(array)) {
@@ -122,21 +123,20 @@ std::vector<Output> ToOutputs(const nb::dict& arrays, nb::list& owners) {
                                        " cannot be filled in place; expected a writable, "
                                        "C-contiguous float32 NumPy array"));
     }
-    outputs.push_back(ViewOf(name, array, owners));
+    AddView(name, array, owners, outputs);
   }
-  return outputs;
 }
 
 std::vector<Input> ToUploads(nb::handle uploads, nb::list& owners) {
-  std::vector<Input> inputs;
+  InputList inputs;
   for (const nb::handle upload : uploads) {
-    Input& input = inputs.emplace_back(ToInput(upload.attr("name"), upload.attr("values"), owners));
+    Input& input = AddInput(upload.attr("name"), upload.attr("values"), owners, inputs);
     input.group = nb::cast<std::string>(upload.attr("group"));
     input.accumulator = nb::cast<std::string>(upload.attr("accumulator"));
     input.steps = nb::cast<std::optional<uint64_t>>(upload.attr("steps"));
     input.aliases = nb::cast<std::vector<std::string>>(upload.attr("aliases"));
   }
-  return inputs;
+  return std::move(inputs).Release();
 }
 
 nb::dict ToDict(const Tensors& tensors, const nb::dict& like) {

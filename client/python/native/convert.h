@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "client/cpp/tensor.h"
+#include "client/cpp/view_list.h"
 #include "gradserve/v1/session.pb.h"
 
 namespace gradserve::python {
@@ -14,15 +14,15 @@ namespace nb = nanobind;
 
 void ImportNumpy();
 
-// Views of the arrays in a dict. Values that are not C-ordered float32 arrays are converted.
-// Every array that a view points into is appended to `owners`. A gradserve.Rows goes to `rows`.
-std::vector<Input> ToInputs(const nb::dict& arrays, nb::list& owners, std::vector<Rows>& rows);
+// Lists a dict's arrays in `inputs`, and returns those of its values that are gradserve.Rows. What
+// is not a C-ordered float32 array is converted. All that the views point into joins `owners`.
+std::vector<Rows> ToInputs(const nb::dict& arrays, nb::list& owners, InputList& inputs);
 // From a list of tables.Lookup.
 std::vector<Lookup> ToLookups(nb::handle lookups);
 // From the JSON of the protocol's messages.
 std::vector<v1::Table> ToTables(const std::vector<std::string>& texts);
 // Refuses what cannot be filled in place.
-std::vector<Output> ToOutputs(const nb::dict& arrays, nb::list& owners);
+void ToOutputs(const nb::dict& arrays, nb::list& owners, OutputList& outputs);
 // As ToInputs, from a list of _arrays.Upload.
 std::vector<Input> ToUploads(nb::handle uploads, nb::list& owners);
 

@@ -21,14 +21,13 @@ void Replica::Append(const std::string& name, const std::vector<int64_t>& shape,
   observed_.emplace_back();
 }
 
-std::vector<Input> Replica::Gradients(const std::vector<uintptr_t>& addresses) const {
-  std::vector<Input> gradients;
-  gradients.reserve(outputs_.size());
+std::span<const Input> Replica::Gradients(const std::vector<uintptr_t>& addresses) {
+  gradients_.Clear();
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (addresses.at(i) == 0) continue;
-    gradients.emplace_back(outputs_[i].name, outputs_[i].shape, At<const float>(addresses[i]));
+    gradients_.Add(outputs_[i].name, outputs_[i].shape, At<const float>(addresses[i]));
   }
-  return gradients;
+  return gradients_.views();
 }
 
 void Replica::Remember(const std::vector<size_t>& positions) {

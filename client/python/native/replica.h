@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cpp/tensor.h"
+#include "client/cpp/view_list.h"
 #include "proto/wire/checksum.h"
 
 namespace gradserve::python {
@@ -20,8 +20,8 @@ class Replica {
               uintptr_t watched, size_t watched_bytes, bool dormant);
 
   const std::vector<Output>& outputs() const { return outputs_; }
-  // One address for each tensor, or zero to leave it out.
-  std::vector<Input> Gradients(const std::vector<uintptr_t>& addresses) const;
+  // One address for each tensor, or zero to leave it out. The result lasts until the next call.
+  std::span<const Input> Gradients(const std::vector<uintptr_t>& addresses);
 
   // PyTorch's version counters miss edits through `.data`, so edits are found by content.
   void Remember(const std::vector<size_t>& positions);
@@ -37,6 +37,7 @@ class Replica {
   uint64_t Fingerprint(size_t position) const;
 
   std::vector<Output> outputs_;
+  InputList gradients_;
   std::vector<std::span<const std::byte>> watched_;
   std::vector<bool> dormant_;
   std::vector<uint64_t> fingerprints_;

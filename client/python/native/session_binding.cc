@@ -23,19 +23,22 @@ using Number = std::optional<double>;
 nb::dict Step(SharedSession& self, const nb::dict& arrays, const std::optional<nb::dict>& out,
               Number weight, Number loss, bool skip, nb::handle wanted) {
   nb::list owners;
-  std::vector<Rows> rows;
-  const std::vector<Input> gradients = ToInputs(arrays, owners, rows);
+  // Taken, since another thread's step may begin before this one ends.
+  StepViews views = std::exchange(self.spare_views, {});
+  const std::vector<Rows> rows = ToInputs(arrays, owners, views.inputs);
   const std::vector<Lookup> lookups = ToLookups(wanted);
-  const std::vector<Output> outputs = out ? ToOutputs(*out, owners) : std::vector<Output>();
+  if (out) ToOutputs(*out, owners, views.outputs);
+  const std::span gradients = views.inputs.views();
   const client::StepOptions options{
       .loss = loss, .weight = weight, .skip = skip, .rows = rows, .lookups = lookups};
   Tensors tensors;
   self.Run(
       [&](Session& session, const Interrupt& interrupt) {
-        return out ? session.StepInto(gradients, outputs, options, interrupt)
+        return out ? session.StepInto(gradients, views.outputs.views(), options, interrupt)
                    : Keep(session.Step(gradients, options, interrupt), tensors);
       },
       owners, /*steps=*/true);
+  self.spare_views = std::move(views);
   return out ? *out : ToDict(tensors, arrays);
 }
 
@@ -43,12 +46,13 @@ nb::dict Step(SharedSession& self, const nb::dict& arrays, const std::optional<n
 std::optional<nb::dict> Pull(SharedSession& self, std::vector<std::string> names,
                              const std::optional<nb::dict>& out, Version if_newer_than) {
   nb::list owners;
-  const std::vector<Output> outputs = out ? ToOutputs(*out, owners) : std::vector<Output>();
+  OutputList outputs;
+  if (out) ToOutputs(*out, owners, outputs);
   const client::PullOptions options{.names = std::move(names), .if_newer_than = if_newer_than};
   Tensors tensors;
   Version version;
   self.Run([&](Session& session, const Interrupt& interrupt) {
-    absl::Status status = out ? session.PullInto(outputs, options, interrupt)
+    absl::Status status = out ? session.PullInto(outputs.views(), options, interrupt)
                               : Keep(session.Pull(options, interrupt), tensors);
     version = session.version();
     return status;
@@ -78,9 +82,8 @@ nb::tuple PullTable(SharedSession& self, const std::string& name) {
   self.Run([&](Session& session, const Interrupt& interrupt) {
     return Keep(session.PullTable(name, interrupt), *copy);
   });
-  float* records = copy->records.data();
-  const Tensors all({Input("", {std::ssize(copy->records)}, records)}, {copy, records});
-  return nb::make_tuple(Json(copy->table), ToDict(all)[""]);
+  const Input records("", {std::ssize(copy->records)}, copy->records.data());
+  return nb::make_tuple(Json(copy->table), ToDict(Tensors({&records, 1}, copy))[""]);
 }
 
 nb::list State(SharedSession& self, std::vector<std::string> names) {
@@ -109,8 +112,10 @@ uint64_t Edit(SharedSession& self, const nb::dict& rules, nb::handle add,
 
 void Load(SharedSession& self, const nb::dict& arrays, Version if_version) {
   nb::list owners;
+  InputList inputs;
   client::Edit edit{.if_version = if_version};
-  edit.load = ToInputs(arrays, owners, edit.load_rows);
+  edit.load_rows = ToInputs(arrays, owners, inputs);
+  edit.load = std::move(inputs).Release();
   self.Run([&](Session& session,
                const Interrupt& interrupt) { return session.Apply(edit, interrupt).status(); },
            owners);
@@ -140,10 +145,10 @@ std::vector<size_t> StepReplica(SharedSession& self, Replica& replica,
                                 uint64_t version, Number weight, Number loss, bool skip) {
   nb::list owners;
   owners.append(owner);
-  std::vector<Rows> rows;
-  ToInputs(sparse, owners, rows);
+  InputList no_dense;
+  const std::vector<Rows> rows = ToInputs(sparse, owners, no_dense);
   const std::vector<Lookup> lookups = ToLookups(wanted);
-  const std::vector<Input> gradients = replica.Gradients(addresses);
+  const std::span gradients = replica.Gradients(addresses);
   client::StepOptions options{.loss = loss,
                               .weight = weight,
                               .skip = skip,

@@ -10,12 +10,18 @@
 #include <mutex>
 
 #include "client/cpp/session.h"
+#include "client/cpp/view_list.h"
 #include "client/cpp/waits.h"
 #include "client/python/native/fork.h"
 #include "client/python/native/waiting.h"
 #include "proto/wire/status.h"
 
 namespace gradserve::python {
+
+struct StepViews {
+  InputList inputs;
+  OutputList outputs;
+};
 
 class SharedSession {
  public:
@@ -67,6 +73,7 @@ class SharedSession {
   std::atomic<bool> diverged;
   std::atomic<v1::Outcome> outcome = v1::OUTCOME_UNSPECIFIED;
   std::atomic<int> setbacks = 0;  // How often the session has gone back.
+  StepViews spare_views;          // Guarded by the GIL.
 
  private:
   void Warn(const char* format, const auto&... values) const {

@@ -34,7 +34,7 @@ TEST_F(SessionTest, StepsEigenTensorsAndReadsAccumulatorsByName) {
   EXPECT_EQ(state.views().front().steps, 2U);
   EXPECT_EQ(state.views().back().steps, 1U);
   EXPECT_FALSE(state.Get("b", "momentum_buffer").ok());
-  EXPECT_EQ(session->Pull({.names = {"b"}})->views().at(0).name, "b");
+  EXPECT_EQ(session->Pull({.names = {"b"}})->views().front().name, "b");
   EXPECT_EQ(session->Step({}, {.changed_since = 1})->views().size(), 1U);
 }
 

@@ -27,8 +27,8 @@ class ShardsTest : public testing::TestWithParam<v1::Encoding> {
     const Tensors tensors =
         session.Step(std::array{Input("w", w_), Input("b", b_)}, {.rows = rows, .lookups = lookups})
             .value();
-    seen.insert(seen.begin(), tensors.memory().get(),
-                tensors.memory().get() + w_.size() + b_.size());
+    const float* parameters = tensors.views()[0].data;
+    seen.insert(seen.begin(), parameters, parameters + w_.size() + b_.size());
     return seen;
   }
 
