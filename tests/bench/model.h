@@ -1,10 +1,12 @@
 // The tensors that a benchmark steps, and a session of Adam for them.
 #pragma once
 
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "client/cpp/client.h"
 #include "tests/support/optimizers.h"
 
@@ -13,20 +15,24 @@ namespace gradserve {
 inline constexpr const char* kUnlogged = "durability: DURABILITY_CHECKPOINT";
 
 struct Model {
-  // `size` is PARAMETERS or PARAMETERSxTENSORS.
-  explicit Model(const std::string& size) {
-    const size_t split = size.find('x');
-    const int64_t each = std::stoll(size);
-    const int64_t tensors = split == std::string::npos ? 1 : std::stoll(size.substr(split + 1));
-    gradient.resize(each * tensors);
+  // `sizes` lists PARAMETERS or PARAMETERSxTENSORS, with commas.
+  explicit Model(const std::string& sizes) {
+    std::vector<int64_t> counts;
+    for (const auto size : absl::StrSplit(sizes, ',')) {
+      const std::pair<std::string, std::string> parts = absl::StrSplit(size, 'x');
+      counts.insert(counts.end(), parts.second.empty() ? 1 : std::stoll(parts.second),
+                    std::stoll(parts.first));
+    }
+    gradient.resize(std::reduce(counts.begin(), counts.end()));
     parameter.resize(gradient.size());
     std::mt19937 random(1);
     std::normal_distribution<float> normal;
     for (float& value : gradient) value = normal(random);
-    for (int64_t i = 0; i < tensors; ++i) {
-      const std::string name = "layers." + std::to_string(i) + ".weight";
-      gradients.emplace_back(name, Shape{each}, &gradient[i * each]);
-      parameters.emplace_back(name, Shape{each}, &parameter[i * each]);
+    for (int64_t start = 0; const int64_t count : counts) {
+      const std::string name = "layers." + std::to_string(gradients.size()) + ".weight";
+      gradients.emplace_back(name, Shape{count}, &gradient[start]);
+      parameters.emplace_back(name, Shape{count}, &parameter[start]);
+      start += count;
     }
   }
 

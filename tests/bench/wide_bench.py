@@ -23,6 +23,7 @@ from support.processes import Server
 from support.stock import Stock, load_protocol
 
 RANDOM = np.random.default_rng(1)
+torch.set_num_threads(1)
 
 
 def resnet_50():
@@ -69,11 +70,13 @@ def open_session(stack, *arguments, shards=1, secure=False, **options):
     return stack.enter_context(client.open("bench", *arguments, durability="checkpoint", **options))
 
 
-def report(title, floor, steps):
-    (seconds, _), *timings = compare(
-        [floor, *(functools.partial(median_time, s, 0.1) for s in steps.values())], 3
-    )
-    ratios = (f"{name} {ratio:.2f}x" for name, (_, ratio) in zip(steps, timings, strict=True))
+def report(title, floor, steps, elsewhere=None):
+    """`steps` are timed here, and `elsewhere` has timers of other processes."""
+    timers = (elsewhere or {}) | {
+        n: functools.partial(median_time, s, 0.1) for n, s in steps.items()
+    }
+    (seconds, _), *timings = compare([floor, *timers.values()], 5)
+    ratios = (f"{name} {ratio:.2f}x" for name, (_, ratio) in zip(timers, timings, strict=True))
     print(f"{title:20} floor {seconds * 1e3:8.3f} ms ", *ratios, sep="  ", flush=True)
 
 
@@ -81,12 +84,23 @@ def echo(stack, floats):
     return remote_timer(stack, BIN / "step_timer", "echo", floats)
 
 
-def torch_step(stack, gradients):
+def cpp_timer(stack, gradients):
+    sizes = ",".join(str(gradient.size) for gradient in gradients.values())
+    return remote_timer(
+        stack, BIN / "step_timer", start_server(stack, "--in-memory").address, sizes
+    )
+
+
+def plain_adam(gradients, **options):
     parameters = [torch.nn.Parameter(torch.zeros(g.shape)) for g in gradients.values()]
     for parameter, gradient in zip(parameters, gradients.values(), strict=True):
         parameter.grad = torch.from_numpy(gradient)
+    return torch.optim.Adam(parameters, **options)
+
+
+def torch_step(stack, gradients):
     address = start_server(stack, "--in-memory").address
-    optimizer = gs.torch.RemoteOptimizer(torch.optim.Adam(parameters), address, "bench")
+    optimizer = gs.torch.RemoteOptimizer(plain_adam(gradients), address, "bench")
     stack.callback(optimizer.close)
     return optimizer.step
 
@@ -123,7 +137,8 @@ def models():
                 )
             if floats < 1e8:
                 steps["grpcio"] = stock_step(stack, gradients)
-            report(title, echo(stack, floats), steps)
+            steps["fused Adam, no server"] = plain_adam(gradients, fused=True).step
+            report(title, echo(stack, floats), steps, {"C++": cpp_timer(stack, gradients)})
 
 
 def rules():
@@ -187,7 +202,7 @@ def peak_megabytes(server):
 
 
 def life_cycle(kind, scale, shards):
-    """The seconds of each operation, once, on a session of this size."""
+    """The seconds of each operation on a session of this size, and its servers' peak MiB."""
     with contextlib.ExitStack() as stack:
         servers = [start_server(stack) for _ in range(shards)]
         listed, file = ",".join(s.address for s in servers), servers[0].log.parent / "file"
@@ -217,19 +232,17 @@ def life_cycle(kind, scale, shards):
         times["recover"] = seconds_of(servers[0].crash_and_restart)
         times["export"] = cli("export", "a", file, "--state")
         times["import"] = cli("import", "b", file)
-        floor = seconds_of(write_zeros, file.with_name("floor"), size := file.stat().st_size)
-        print(
-            f"{kind:8} {shards} shards {size / 1e6:6.0f} MB",
-            f"write {floor * 1e3:4.0f} ms  peak {peak:5.0f} MiB",
-            *(f"{name} {seconds * 1e3:.0f}" for name, seconds in times.items()),
-            sep="  ",
-            flush=True,
-        )
+        times["write"] = seconds_of(write_zeros, file.with_name("floor"), file.stat().st_size)
+        return times, peak
 
 
 def sessions():
+    """The best of three, since a virtual machine can be slow to supply memory that it lacks."""
     for kind, shards, scale in itertools.product(("dense", "tensors", "table"), (1, 3), (1, 10)):
-        life_cycle(kind, scale, shards)
+        runs, peaks = zip(*(life_cycle(kind, scale, shards) for _ in range(3)), strict=True)
+        times = (f"{name} {min(run[name] for run in runs) * 1e3:.0f}" for name in runs[0])
+        title = f"{kind:8} x{scale:<2} {shards} shards  peak {max(peaks):4.0f} MiB  ms:"
+        print(title, *times, sep="  ", flush=True)
 
 
 def start_up():
