@@ -77,7 +77,7 @@ int Serve(const ServerOptions& options, pid_t parent) {
                BytesText(options.max_memory));
   spdlog::info("sessions are kept in {}",
                options.in_memory ? "memory alone" : Quote(options.data_directory));
-  if ((*server)->closed()) spdlog::info("calls need TLS and a token");
+  if ((*server)->needs_token()) spdlog::info("calls need TLS and a token");
   if (!(*server)->url().empty()) spdlog::info("the status page is at {}", (*server)->url());
   std::cout << "listening on " << (*server)->address() << std::endl;
 

@@ -80,10 +80,10 @@ absl::Status Confirm(const std::string& question) {
 }  // namespace
 
 absl::Status List(const client::Client& client, const Arguments& arguments) {
-  GS_ASSIGN_OR_RETURN(const std::vector<v1::SessionInfo> sessions, client.List());
-  v1::ListResponse listing;
-  listing.mutable_sessions()->Add(sessions.begin(), sessions.end());
-  std::cout << (arguments.json ? Json(listing) : SessionTable(sessions));
+  GS_ASSIGN_OR_RETURN(const v1::ListResponse listing, client.List());
+  std::cout << (arguments.json
+                    ? Json(listing)
+                    : SessionTable({listing.sessions().begin(), listing.sessions().end()}));
   return absl::OkStatus();
 }
 

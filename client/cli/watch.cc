@@ -105,7 +105,7 @@ absl::Status Watch(const client::Client& client, const Arguments& arguments) {
   std::map<std::string, Card> cards;
   for (size_t shown = 0; std::cout && (arguments.count == 0 || shown < arguments.count); ++shown) {
     if (shown > 0) std::this_thread::sleep_for(Seconds(arguments.interval));
-    absl::StatusOr<v1::ListResponse> status = client.Status();
+    absl::StatusOr<v1::ListResponse> status = client.List(/*watch=*/true);
     // The server may be restarting.
     if (absl::IsUnavailable(status.status()) && shown > 0) {
       std::cerr << "gradserve: " << status.status().message() << "\n";

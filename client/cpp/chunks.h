@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "client/cpp/request.h"
 #include "proto/wire/frame.h"

@@ -110,7 +110,7 @@ absl::StatusOr<std::unique_ptr<Session>> Client::Open(const std::string& name,
   return Session::FromOpen(std::move(router), *reply, std::max(options.wire, v1::ENCODING_FLOAT32));
 }
 
-absl::StatusOr<v1::ListResponse> Client::ListAll(bool watch, const Interrupt& interrupt) const {
+absl::StatusOr<v1::ListResponse> Client::List(bool watch, const Interrupt& interrupt) const {
   std::vector<v1::ListResponse> listings;
   std::vector<std::string> addresses;
   for (const Endpoint& endpoint : endpoints_) {
@@ -119,15 +119,6 @@ absl::StatusOr<v1::ListResponse> Client::ListAll(bool watch, const Interrupt& in
                         ListOne(endpoint, options_.reconnect_timeout, watch, interrupt));
   }
   return MergeListings(listings, addresses);
-}
-
-absl::StatusOr<std::vector<v1::SessionInfo>> Client::List(const Interrupt& interrupt) const {
-  GS_ASSIGN_OR_RETURN(const v1::ListResponse all, ListAll(/*watch=*/false, interrupt));
-  return std::vector(all.sessions().begin(), all.sessions().end());
-}
-
-absl::StatusOr<v1::ListResponse> Client::Status(const Interrupt& interrupt) const {
-  return ListAll(/*watch=*/true, interrupt);
 }
 
 absl::StatusOr<v1::SessionInfo> Client::Describe(const std::string& name,

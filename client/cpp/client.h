@@ -51,10 +51,8 @@ class Client {
                                                 const OpenOptions& options = {},
                                                 const Interrupt& interrupt = {}) const;
 
-  // Ordered by name, without tensors and workers.
-  absl::StatusOr<std::vector<v1::SessionInfo>> List(const Interrupt& interrupt = {}) const;
-  // The server, and its sessions with what a watcher wants of them.
-  absl::StatusOr<v1::ListResponse> Status(const Interrupt& interrupt = {}) const;
+  // The server, and its sessions by name, without their tensors. `watch` is as in v1::ListRequest.
+  absl::StatusOr<v1::ListResponse> List(bool watch = false, const Interrupt& interrupt = {}) const;
   absl::StatusOr<v1::SessionInfo> Describe(const std::string& name,
                                            const Interrupt& interrupt = {}) const;
   // Edits a session without joining it.
@@ -75,7 +73,6 @@ class Client {
   Client(std::vector<Endpoint> endpoints, ClientOptions options)
       : endpoints_(std::move(endpoints)), options_(std::move(options)) {}
 
-  absl::StatusOr<v1::ListResponse> ListAll(bool watch, const Interrupt& interrupt) const;
   absl::StatusOr<v1::ExchangeResponse> Call(const std::string& name, Request& request,
                                             const Interrupt& interrupt) const;
 

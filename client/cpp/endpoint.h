@@ -1,3 +1,4 @@
+// Where a server is, and how to talk to it.
 #pragma once
 
 #include <string>
@@ -6,7 +7,6 @@
 
 namespace gradserve {
 
-// Where a server is, and how to talk to it.
 struct Endpoint {
   enum class Security {
     kPlain,

@@ -71,7 +71,7 @@ class ExportWriter {
       for (auto& column : part.columns) column.tensor = *placed++;
     }
 
-    if (ftruncate(*file_, 0) != 0) return FileError("truncate", file_.path());
+    GS_RETURN_IF_ERROR(file_.Truncate(0));
     return file_.Write(0, std::array{std::as_bytes(std::span(header))});
   }
 

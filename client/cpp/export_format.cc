@@ -1,7 +1,8 @@
 #include "client/cpp/export_format.h"
 
+#include <google/protobuf/util/json_util.h>
+
 #include "absl/strings/str_cat.h"
-#include "proto/wire/json.h"
 
 namespace gradserve {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "client/cpp/saved_session.h"
 #include "client/cpp/transfer.h"
+#include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
 
@@ -46,19 +47,32 @@ absl::Status Overwrite(const Client& client, const std::string& name, SavedSessi
   return client.Apply(name, edit, interrupt).status();
 }
 
+// Values that are assigned, such as running means, do not become parameters of a new optimizer.
+v1::Settings WithoutTraining(v1::Settings settings) {
+  settings.clear_optimizer();
+  for (const auto& [name, rule] : GroupsOf(settings)) {
+    if (!rule.has_assign()) settings.mutable_groups()->erase(name);
+  }
+  return settings;
+}
+
 // With `fresh`, the optimizer in `open` takes the place of the file's, and of its state.
 absl::Status TakeSession(SavedSession& file, const v1::PullResponse& saved, bool fresh,
                          OpenOptions& open) {
+  const v1::Settings given = std::exchange(
+      open.settings, fresh ? WithoutTraining(saved.settings()) : saved.first_settings());
+  open.settings.MergeFrom(given);
   if (!fresh) {
-    const v1::Settings given = std::exchange(open.settings, saved.first_settings());
     open.set = saved.settings();
-    open.settings.MergeFrom(given);
     open.set.MergeFrom(given);
     open.step = saved.snapshot().step();
   }
+  const auto loses = [&](const std::string& group) {
+    return fresh && !open.settings.groups().contains(group);
+  };
   for (const v1::Tensor& tensor : saved.snapshot().tensors()) {
     GS_ASSIGN_OR_RETURN(Input input, file.Take(tensor));
-    if (fresh) input.group.clear();
+    if (loses(input.group)) input.group.clear();
     if (fresh) input.steps.reset();
     if (input.accumulator.empty()) {
       open.parameters.push_back(std::move(input));
@@ -68,7 +82,7 @@ absl::Status TakeSession(SavedSession& file, const v1::PullResponse& saved, bool
   }
   for (const v1::Table& table : saved.snapshot().tables()) {
     open.tables.push_back(table);
-    if (fresh) open.tables.back().clear_group();
+    if (loses(table.group())) open.tables.back().clear_group();
     GS_ASSIGN_OR_RETURN(open.records.emplace_back(), file.Take(table, /*state=*/!fresh));
   }
   return file.CheckAllTaken();

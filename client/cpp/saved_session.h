@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "client/cpp/edit.h"
 #include "client/cpp/safetensors.h"
-#include "client/cpp/session.h"
 
 namespace gradserve::client {
 

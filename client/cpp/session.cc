@@ -6,6 +6,7 @@
 #include "client/cpp/encode.h"
 #include "client/cpp/places.h"
 #include "client/cpp/shards/check.h"
+#include "proto/wire/options.h"
 #include "proto/wire/rows.h"
 #include "proto/wire/shape.h"
 #include "proto/wire/status.h"
@@ -33,17 +34,17 @@ absl::StatusOr<std::unique_ptr<Session>> Session::FromOpen(std::unique_ptr<Route
   session->created_ = opened.open().created();
   session->based_on_ = session->version_ = opened.open().info().version();
   session->step_ = opened.open().info().step();
-  GS_RETURN_IF_ERROR(session->Adopt(opened));
+  GS_RETURN_IF_ERROR(session->StartOver(opened));
   return session;
 }
 
-absl::Status Session::Adopt(const v1::ExchangeResponse& opened) {
+absl::Status Session::StartOver(const v1::ExchangeResponse& opened) {
   *identity_.mutable_seen() = opened.open().identity().seen();
   lease_ = Seconds(opened.open().lease());
   diverged_ = opened.diverged();
   layout_ = {};
   compressor_ = Compressor(compressor_.wire());
-  return Absorb(opened.open().info());
+  return Learn(opened.open().info());
 }
 
 // The session may have lost this worker, and tensors, along with its changes.
@@ -55,7 +56,7 @@ absl::Status Session::Rejoin(const Interrupt& interrupt) {
   open.set_worker(identity_.worker());
   open.set_role(identity_.worker().empty() ? v1::ROLE_READER : v1::ROLE_WORKER);
   GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse opened, router_->Call(request, interrupt));
-  return Adopt(opened);
+  return StartOver(opened);
 }
 
 absl::StatusOr<Tensors> Session::Step(std::span<const Input> gradients, const StepOptions& options,
@@ -140,7 +141,7 @@ absl::StatusOr<v1::SessionInfo> Session::Apply(const Edit& edit, const Interrupt
   GS_RETURN_IF_ERROR(Sign(*request.header.mutable_edit()->mutable_identity()));
   GS_RETURN_IF_ERROR(Encode(name_, edit, request));
   GS_ASSIGN_OR_RETURN(const v1::ExchangeResponse reply, Call(request, interrupt));
-  GS_RETURN_IF_ERROR(Absorb(reply.edit().info()));
+  GS_RETURN_IF_ERROR(Learn(reply.edit().info()));
   return reply.edit().info();
 }
 
@@ -149,7 +150,7 @@ absl::StatusOr<v1::SessionInfo> Session::Describe(const Interrupt& interrupt) {
   request.header.mutable_describe()->set_session(name_);
   request.header.mutable_describe()->set_incarnation(identity_.incarnation());
   GS_ASSIGN_OR_RETURN(v1::ExchangeResponse reply, Call(request, interrupt));
-  GS_RETURN_IF_ERROR(Absorb(reply.describe().info()));
+  GS_RETURN_IF_ERROR(Learn(reply.describe().info()));
   return std::move(*reply.mutable_describe()->mutable_info());
 }
 
@@ -181,11 +182,11 @@ absl::Status Session::PrepareStep(std::span<const Input> gradients, const StepOp
   if (options.set) *step.mutable_set() = *options.set;
   if (options.changed_since) step.mutable_reply()->set_changed_since(*options.changed_since);
 
-  return Excuse(request, Fill(gradients, options, request, interrupt), interrupt);
+  return Excuse(request, AddGradients(gradients, options, request, interrupt), interrupt);
 }
 
-absl::Status Session::Fill(std::span<const Input> gradients, const StepOptions& options,
-                           Request& request, const Interrupt& interrupt) {
+absl::Status Session::AddGradients(std::span<const Input> gradients, const StepOptions& options,
+                                   Request& request, const Interrupt& interrupt) {
   v1::StepRequest& step = *request.header.mutable_step();
   GS_ASSIGN_OR_RETURN(const std::vector<uint32_t> ids, Resolve("gradient", gradients, interrupt));
   step.mutable_tensor_ids()->Add(ids.begin(), ids.end());
@@ -194,18 +195,20 @@ absl::Status Session::Fill(std::span<const Input> gradients, const StepOptions& 
     request.data.push_back({{gradients[i].data, layout_.entries()[ids[i]].count}});
   }
   for (const Rows& rows : options.rows) {
-    if (!layout_.IsTrained(rows.name).has_value()) GS_RETURN_IF_ERROR(Describe(interrupt).status());
+    GS_RETURN_IF_ERROR(AskIfUnknown(rows.name, interrupt));
     GS_RETURN_IF_ERROR(Refusal(Encode(rows, *step.add_rows())));
     request.data.push_back({rows.values});
   }
   GS_RETURN_IF_ERROR(Refusal(AskFor(options.lookups, request)));
   compressor_.Compress(layout_, request);
   if (!router_ || !router_->sharded()) return absl::OkStatus();
-  for (const Lookup& lookup : options.lookups) {
-    if (!layout_.IsTrained(lookup.name).has_value())
-      GS_RETURN_IF_ERROR(Describe(interrupt).status());
-  }
+  for (const Lookup& lookup : options.lookups)
+    GS_RETURN_IF_ERROR(AskIfUnknown(lookup.name, interrupt));
   return Refusal(CheckPush(layout_, request));
+}
+
+absl::Status Session::AskIfUnknown(const std::string& name, const Interrupt& interrupt) {
+  return layout_.IsTrained(name).has_value() ? absl::OkStatus() : Describe(interrupt).status();
 }
 
 v1::Selection& Session::PreparePull(const PullOptions& options, Request& request) const {
@@ -341,8 +344,8 @@ absl::Status Session::Excuse(const Request& refused, absl::Status cause,
   return cause;
 }
 
-absl::Status Session::Absorb(const v1::SessionInfo& info) {
-  paced_ = !info.settings().mode().has_asynchronous();
+absl::Status Session::Learn(const v1::SessionInfo& info) {
+  paced_ = IsPaced(info.settings().mode());
   // In every mode, since an idle gRPC answers the server's pings too late for more than a few
   // streams.
   if (!heartbeat_ && !identity_.worker().empty()) {

@@ -119,8 +119,10 @@ class Session {
 
   absl::Status PrepareStep(std::span<const Input> gradients, const StepOptions& options,
                            Request& request, const Interrupt& interrupt);
-  absl::Status Fill(std::span<const Input> gradients, const StepOptions& options, Request& request,
-                    const Interrupt& interrupt);
+  absl::Status AddGradients(std::span<const Input> gradients, const StepOptions& options,
+                            Request& request, const Interrupt& interrupt);
+  // Another worker may have added that table or tensor.
+  absl::Status AskIfUnknown(const std::string& name, const Interrupt& interrupt);
   v1::Selection& PreparePull(const PullOptions& options, Request& request) const;
   absl::Status Sign(v1::Identity& identity);
 
@@ -137,11 +139,11 @@ class Session {
   absl::Status CallWithLookups(Request& request, std::span<const Lookup> lookups,
                                const Interrupt& interrupt);
   absl::StatusOr<v1::ExchangeResponse> Call(Request& request, const Interrupt& interrupt);
-  absl::Status Adopt(const v1::ExchangeResponse& opened);
+  absl::Status StartOver(const v1::ExchangeResponse& opened);
   absl::Status Rejoin(const Interrupt& interrupt);
   // Tells the server of a step that was refused here, so that no worker waits for it.
   absl::Status Excuse(const Request& refused, absl::Status cause, const Interrupt& interrupt);
-  absl::Status Absorb(const v1::SessionInfo& info);
+  absl::Status Learn(const v1::SessionInfo& info);
   absl::Status Refusal(const absl::Status& cause) const;
 
   std::unique_ptr<Router> router_;  // Null once closed.

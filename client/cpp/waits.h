@@ -16,7 +16,7 @@ using Instant = std::chrono::steady_clock::time_point;
 
 inline constexpr std::chrono::milliseconds kInterruptPeriod{50};
 
-// Pauses that grow, until `timeout` after the first.
+// Pauses that grow, until `timeout` after the first. Not thread-safe.
 class Backoff {
  public:
   explicit Backoff(Seconds timeout) : timeout_(timeout) {}

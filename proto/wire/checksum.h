@@ -18,7 +18,7 @@ inline uint64_t Checksum(std::span<const std::byte> bytes, uint64_t seed = 0) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-// The same checksum, of bytes that come in pieces.
+// The same checksum, of bytes that come in pieces. Not thread-safe.
 class RunningChecksum {
  public:
   RunningChecksum() { Reset(); }

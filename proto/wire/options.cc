@@ -123,16 +123,24 @@ absl::Status SetControl(v1::Settings& settings, const std::string& name, double 
     return Set(*settings.mutable_schedule(), field, value);
   }
   Message& mode = MutableModeOptions(*settings.mutable_mode());
-  const auto* field = mode.GetDescriptor()->FindFieldByName(name);
-  return field != nullptr ? Set(mode, field, value)
-                          : absl::NotFoundError("no option " + Quote(name));
+  if (const auto* field = mode.GetDescriptor()->FindFieldByName(name))
+    return Set(mode, field, value);
+  for (int i = 0; i < v1::Mode::descriptor()->field_count(); ++i) {
+    if (v1::Mode::descriptor()->field(i)->message_type()->FindFieldByName(name) == nullptr)
+      continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " is an option of another mode than ", ModeName(settings.mode())));
+  }
+  return absl::NotFoundError("no option " + Quote(name) +
+                             "; a rule's options need an optimizer to be named");
 }
 
 absl::Status FillAndCheck(Message& options) {
   for (int i = 0; i < options.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = options.GetDescriptor()->field(i);
     const v1::Bounds& bounds = field->options().GetExtension(v1::bounds);
-    if (!options.GetReflection()->HasField(options, field)) {
+    const bool given = options.GetReflection()->HasField(options, field);
+    if (!given) {
       if (bounds.may_be_unset()) continue;
       GS_RETURN_IF_ERROR(Set(options, field, bounds.fallback()));
     }
@@ -142,7 +150,7 @@ absl::Status FillAndCheck(Message& options) {
         (bounds.below_max() ? value < bounds.max() : value <= bounds.max()))
       continue;
     return absl::InvalidArgumentError(absl::StrCat(
-        field->name(), " is ", NumberText(value), "; expected a number in [",
+        field->name(), " is ", given ? NumberText(value) : "not given", "; expected a number in [",
         NumberText(bounds.min()), ", ", NumberText(bounds.max()), bounds.below_max() ? ")" : "]"));
   }
   return absl::OkStatus();

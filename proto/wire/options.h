@@ -55,4 +55,7 @@ google::protobuf::Message& MutableModeOptions(v1::Mode& mode);
 std::string DurabilityName(v1::Durability durability);
 absl::StatusOr<v1::Durability> DurabilityNamed(const std::string& name);
 
+// Whether workers wait for each other.
+inline bool IsPaced(const v1::Mode& mode) { return mode.has_sync() || mode.has_stale(); }
+
 }  // namespace gradserve

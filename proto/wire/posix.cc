@@ -40,6 +40,22 @@ absl::StatusOr<uint64_t> Descriptor::Size() const {
   return status.st_size;
 }
 
+absl::Status Descriptor::Read(uint64_t offset, std::span<std::byte> into) const {
+  while (!into.empty()) {
+    const ssize_t count = pread(number_, into.data(), into.size(), static_cast<off_t>(offset));
+    if (count == 0) return absl::OutOfRangeError(Quote(path_) + " is cut short");
+    if (count < 0) return FileError("read", path_);
+    offset += count;
+    into = into.subspan(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Descriptor::Truncate(uint64_t size) const {
+  return ftruncate(number_, static_cast<off_t>(size)) == 0 ? absl::OkStatus()
+                                                           : FileError("truncate", path_);
+}
+
 absl::Status Descriptor::Write(uint64_t offset,
                                std::span<const std::span<const std::byte>> parts) const {
   absl::InlinedVector<iovec, 8> vectors;

@@ -1,4 +1,4 @@
-// The file calls that both the server's store and the client's exports make.
+// The file calls that both ends make.
 #pragma once
 
 #include <sys/types.h>
@@ -16,7 +16,7 @@ namespace gradserve {
 // "cannot <verb> <path>: <cause>". A full disk is RESOURCE_EXHAUSTED.
 absl::Status FileError(const char* verb, const std::string& path, int number = errno);
 
-// An open file, closed on destruction.
+// An open file, closed on destruction. It keeps no position, so threads may share it.
 class Descriptor {
  public:
   static absl::StatusOr<Descriptor> Open(const std::string& path, int flags, mode_t mode = 0);
@@ -28,7 +28,10 @@ class Descriptor {
   const std::string& path() const { return path_; }
 
   absl::StatusOr<uint64_t> Size() const;
+  // OUT_OF_RANGE if the file ends first.
+  absl::Status Read(uint64_t offset, std::span<std::byte> into) const;
   absl::Status Write(uint64_t offset, std::span<const std::span<const std::byte>> parts) const;
+  absl::Status Truncate(uint64_t size) const;
   // Puts it in the place of `path`, whole or not at all, and on disk.
   absl::Status Replace(const std::string& path) const;
 
@@ -39,6 +42,7 @@ class Descriptor {
   std::string path_;
 };
 
+// Of up to 1 MiB. Its errors do not repeat a `path` that may be the secret itself.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
 
 // Makes it, for its owner alone, unless it exists.

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "gradserve/v1/calls.pb.h"
-#include "server/monitor/protection.h"
+#include "server/protection.h"
 
 struct MHD_Daemon;
 

@@ -87,6 +87,13 @@ class Rule {
   bool maximize_ = false;
 };
 
+// Calls `visit(slot, accumulator)` for each accumulator that `rule` uses.
+void ForEachAccumulator(const Rule& rule, const auto& visit) {
+  for (size_t slot = 0; slot < kSlots; ++slot) {
+    if (const auto& accumulator = rule.accumulators()[slot]) visit(slot, *accumulator);
+  }
+}
+
 // Makes `Rule::Make` build a `Kind` from the options message `Options`. A rule's file defines one.
 struct RuleRegistration {
   using DescriptorOf = const google::protobuf::Descriptor* (*)();

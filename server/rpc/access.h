@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "gradserve/v1/calls.pb.h"
-#include "server/monitor/protection.h"
+#include "server/protection.h"
 
 namespace gradserve {
 

@@ -1,7 +1,7 @@
 // What every handler needs of the server.
 #pragma once
 
-#include "server/monitor/protection.h"
+#include "server/protection.h"
 #include "server/rpc/gate.h"
 #include "server/session/registry.h"
 #include "server/state/memory_budget.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/monitor/protection.h"
+#include "server/protection.h"
 
 namespace gradserve {
 

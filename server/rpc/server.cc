@@ -106,11 +106,12 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     const auto list = [backend](const std::string& after, size_t count) {
       return ListSessions(backend, after, count, /*watch=*/true, [] { return false; });
     };
-    GS_ASSIGN_OR_RETURN(server->http_,
-                        HttpServer::Start(http.host, http.port,
-                                          {server->protection_,
-                                           !server->closed() && IsLoopback(options.http), list}));
-    server->url_ = absl::StrCat(server->closed() ? "https://" : "http://", http.host, ":",
+    GS_ASSIGN_OR_RETURN(
+        server->http_,
+        HttpServer::Start(
+            http.host, http.port,
+            {server->protection_, !server->needs_token() && IsLoopback(options.http), list}));
+    server->url_ = absl::StrCat(server->needs_token() ? "https://" : "http://", http.host, ":",
                                 server->http_->port(), "/");
   }
 

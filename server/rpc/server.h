@@ -55,7 +55,7 @@ class Server {
   const std::string& address() const { return address_; }
   // Empty if it serves no HTTP.
   const std::string& url() const { return url_; }
-  bool closed() const { return protection_.on(); }
+  bool needs_token() const { return protection_.on(); }
 
  private:
   Server(const ServerOptions& options, std::unique_ptr<FileSystem> files, Protection protection);

@@ -39,6 +39,7 @@ EventLoop::Handler Stream::Bind(void (Stream::*method)(bool)) {
 void Stream::Start(bool admitted) {
   access_ = AccessOf(backend_.protection, context_);
   if (admitted) return Read();
+  // Tells the client that this is our limit. It retries when it meets one of gRPC's.
   context_.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(v1::REASON_UNSPECIFIED));
   Close({grpc::RESOURCE_EXHAUSTED, FullText(backend_.gate)});
 }

@@ -1,4 +1,5 @@
-// Accepts Exchange streams onto one loop, owns them, and ends those that stall.
+// Accepts Exchange streams onto one loop, owns them, and ends those that stall. The server calls
+// its public methods from its own thread, and the rest runs on the loop.
 #pragma once
 
 #include <future>

@@ -1,7 +1,6 @@
 // One request on its way into a session, and the way back for its reply.
 #pragma once
 
-#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -65,7 +64,7 @@ struct Call {
   Payload payload;
   // Why the payload did not arrive whole. The call is then refused.
   absl::Status fault;
-  size_t max_reply_bytes = std::numeric_limits<size_t>::max();
+  std::optional<size_t> max_reply_bytes;  // Only a unary call has a limit.
   ConnectionId connection = kNoConnection;
   std::shared_ptr<Replier> replier;
 

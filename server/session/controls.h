@@ -18,7 +18,4 @@ absl::StatusOr<v1::Settings> MergeControls(const v1::Settings& present, const v1
 void CompareControls(const v1::Settings& given, const v1::Settings& present,
                      const v1::Settings& first, std::vector<std::string>& differences);
 
-// Whether workers wait for each other.
-inline bool IsPaced(const v1::Mode& mode) { return mode.has_sync() || mode.has_stale(); }
-
 }  // namespace gradserve

@@ -1,5 +1,5 @@
 // A session's groups of tensors, each with its rule. A value that is cheap to copy.
-// The group named "" is `Settings.optimizer`.
+// The group named "" is `Settings.optimizer`. Not thread-safe.
 #pragma once
 
 #include <memory>

@@ -10,7 +10,9 @@ namespace gradserve {
 namespace {
 
 // Large updates are worth sharing out, and sending as they go.
-bool Run(const DenseUpdate& update, ThreadPool& pool, const std::function<void(size_t)>& progress) {
+bool Run(
+    const DenseUpdate& update, ThreadPool& pool,
+    const std::function<void(size_t)>& progress = [](size_t) {}) {
   size_t floats = 0;
   for (const DenseUpdate::Piece& piece : update.pieces) floats += piece.operands.count;
   if (floats > kInlineFloats) return update.Run(pool, progress);
@@ -28,7 +30,7 @@ Rebuilder RebuilderOf(std::unique_ptr<Model>& model, Resources resources) {
       [&model, resources](const storage::Record& record, const Payload& payload) -> absl::Status {
         GS_ASSIGN_OR_RETURN(Model::Prepared prepared, model->Prepare(record, payload));
         const DenseUpdate update = model->Apply(record, std::move(prepared), payload);
-        if (!Run(update, resources.pool, [](size_t) {})) model->MarkDiverged();
+        if (!Run(update, resources.pool)) model->MarkDiverged();
         return absl::OkStatus();
       }};
 }
@@ -39,6 +41,9 @@ absl::StatusOr<Ledger> Ledger::Create(std::unique_ptr<Model> model, Resources re
   std::shared_ptr<Journal> journal;
   if (resources.store != nullptr) {
     GS_ASSIGN_OR_RETURN(journal, resources.store->Create(model->Save()));
+  } else if (model->Settings().durability() == v1::DURABILITY_FSYNC) {
+    return absl::FailedPreconditionError(
+        "cannot have durability fsync, because the server has no data directory");
   }
   return Ledger(std::move(model), std::move(journal), resources);
 }
@@ -81,8 +86,9 @@ absl::StatusOr<DenseUpdate> Ledger::Commit(storage::Record& record, const Payloa
 
 void Ledger::Answer(std::span<Waiter> waiters, DenseUpdate update, Payload* spent,
                     std::span<const std::string> missing) {
+  // A lookup copies its rows, so they must be final by then.
   if (std::ranges::any_of(waiters, &Selection::copies_tensors, &Waiter::selection)) {
-    update = {.in_range = Run(update, resources_.pool, [](size_t) {})};
+    update = {.in_range = Run(update, resources_.pool)};
   }
   for (Waiter& waiter : waiters) {
     Reply reply;

@@ -3,9 +3,9 @@
 #include <spdlog/spdlog.h>
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
-#include "server/session/controls.h"
 #include "server/session/policy.h"
 
 namespace gradserve {
@@ -100,7 +100,8 @@ absl::Status Pacer::PushAlone(Call& call, Worker* worker, Waiter waiter) {
     worker->clock = std::max(worker->clock, std::min(step.clock(), kMaxSteps) + 1);
   const bool wait = ahead() && !(step.skip() && step.reply().none());
   // The update runs even if its reply waits.
-  ledger_.Answer({&waiter, wait ? 0U : 1U}, std::move(update), &call.payload);
+  ledger_.Answer(wait ? std::span<Waiter>() : std::span(&waiter, 1), std::move(update),
+                 &call.payload);
   if (wait) waiting_.emplace(id, std::move(waiter));
   return absl::OkStatus();
 }
@@ -200,13 +201,25 @@ Pacer::Wake Pacer::ExpireLeases(Clock::time_point now) {
   return wake;
 }
 
-bool Pacer::Awaits(const std::string& id, const Worker& worker) const {
+uint64_t Pacer::LeadingClock(Clock::time_point since) const {
+  uint64_t leading = 0;
+  for (const auto& [id, waiter] : waiting_) {
+    const Worker* worker = waiter.since <= since ? model_.workers().Find(id) : nullptr;
+    if (worker != nullptr) leading = std::max(leading, worker->clock);
+  }
+  return leading;
+}
+
+bool Pacer::HoldsUp(const std::string& id, const Worker& worker, uint64_t leading_clock) const {
   if (!worker.member) return false;
   if (model_.mode().has_sync()) return !arrived_.empty() && !arrived_.contains(id);
-  return std::ranges::any_of(waiting_, [&](const auto& entry) {
-    const Worker* leader = model_.workers().Find(entry.first);
-    return leader != nullptr && IsAhead(model_.mode().stale(), leader->clock, worker.clock);
-  });
+  return IsAhead(model_.mode().stale(), leading_clock, worker.clock);
+}
+
+void Pacer::MarkAwaited(v1::SessionInfo& info) const {
+  const uint64_t leading = LeadingClock(Clock::time_point::max());
+  for (v1::WorkerInfo& worker : *info.mutable_workers())
+    worker.set_awaited(HoldsUp(worker.id(), *model_.workers().Find(worker.id()), leading));
 }
 
 Pacer::Wake Pacer::AdvanceRound(Clock::time_point now) {
@@ -214,12 +227,12 @@ Pacer::Wake Pacer::AdvanceRound(Clock::time_point now) {
   if (!sum_.finished()) sum_.Reserve(model_.state()).IgnoreError();
   if (arrived_.empty()) return std::nullopt;
   const v1::Sync& sync = model_.mode().sync();
-  const auto& workers = model_.workers().all();
-  const auto awaited = static_cast<size_t>(std::ranges::count_if(
-      workers, [&](const auto& entry) { return Awaits(entry.first, entry.second); }));
+  const bool held_up = std::ranges::any_of(model_.workers().all(), [&](const auto& entry) {
+    return HoldsUp(entry.first, entry.second);
+  });
   const uint64_t joins = model_.workers().joins();
   const RoundDecision decision =
-      DecideRound(sync, {joins, awaited, round_began_, first_arrival_, quorum_reached_}, now);
+      DecideRound(sync, {joins, held_up, round_began_, first_arrival_, quorum_reached_}, now);
   if (decision.action == Action::kWait && !sum_.finished()) return decision.until;
   if (decision.action == Action::kGiveUp) {
     Dismiss(absl::DeadlineExceededError(
@@ -227,7 +240,7 @@ Pacer::Wake Pacer::AdvanceRound(Clock::time_point now) {
                      " workers, but only ", joins, " joined; start the others, or lower workers")));
     return std::nullopt;
   }
-  if (decision.action == Action::kCloseWithoutHung) DropHung(std::nullopt);
+  if (decision.action == Action::kCloseWithoutHung) DropHung();
   return CloseRound(now) ? std::nullopt : Wake(now + kMemoryRetry);
 }
 
@@ -253,11 +266,8 @@ bool Pacer::CloseRound(Clock::time_point now) {
 Pacer::Wake Pacer::AdvanceStale(Clock::time_point now) {
   const v1::Stale& stale = model_.mode().stale();
   Wake wake;
-  for (const auto& [id, waiter] : waiting_) {
-    const Worker* leader = model_.workers().Find(id);
-    if (leader != nullptr && now >= waiter.since + FromSeconds(stale.timeout()))
-      DropHung(leader->clock);
-  }
+  if (const uint64_t overdue = LeadingClock(now - FromSeconds(stale.timeout())); overdue != 0)
+    DropHung(overdue);
   const std::optional<uint64_t> slowest = model_.workers().SlowestClock();
   std::vector<Waiter> free;
   for (auto entry = waiting_.begin(); entry != waiting_.end();) {
@@ -272,12 +282,9 @@ Pacer::Wake Pacer::AdvanceStale(Clock::time_point now) {
   return wake;
 }
 
-void Pacer::DropHung(std::optional<uint64_t> behind_clock) {
+void Pacer::DropHung(uint64_t leading_clock) {
   for (auto& [id, worker] : model_.workers().all()) {
-    const bool hung =
-        behind_clock ? worker.member && IsAhead(model_.mode().stale(), *behind_clock, worker.clock)
-                     : Awaits(id, worker);
-    if (!hung) continue;
+    if (!HoldsUp(id, worker, leading_clock)) continue;
     spdlog::warn("session {}: going on without worker {}, which is alive but has not pushed",
                  Quote(model_.name()), Quote(id));
     missing_.push_back(id);

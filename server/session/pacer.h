@@ -3,12 +3,12 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "server/session/ledger.h"
 #include "server/session/round_sum.h"
 
@@ -39,7 +39,8 @@ class Pacer {
   void Dismiss(const absl::Status& error);
 
   bool idle() const { return waiting_.empty() && sum_.pushes() == 0; }
-  bool Awaits(const std::string& id, const Worker& worker) const;
+  // Says of each worker that `info` lists whether others are waiting for it.
+  void MarkAwaited(v1::SessionInfo& info) const;
   size_t row_floats() const { return sum_.row_floats(); }
   uint64_t dropped() const { return dropped_; }
 
@@ -59,8 +60,12 @@ class Pacer {
   Wake AdvanceStale(Clock::time_point now);
   // False if it must be tried again shortly.
   bool CloseRound(Clock::time_point now);
-  // Stops waiting for the members that hold up the round, or a worker at `behind_clock`.
-  void DropHung(std::optional<uint64_t> behind_clock);
+  // The highest among the workers that have been waiting since that time, or zero.
+  uint64_t LeadingClock(Clock::time_point since) const;
+  // Whether it holds up the round, or in Stale mode a worker at `leading_clock`.
+  bool HoldsUp(const std::string& id, const Worker& worker, uint64_t leading_clock = 0) const;
+  // Stops waiting for those that do.
+  void DropHung(uint64_t leading_clock = 0);
   void Release(std::span<Waiter> waiters, DenseUpdate update, Clock::time_point now);
   void ResetRound();
 
@@ -72,7 +77,7 @@ class Pacer {
   uint64_t dropped_ = 0;
 
   RoundSum sum_;
-  std::set<std::string> arrived_;
+  absl::flat_hash_set<std::string> arrived_;
   Clock::time_point round_began_;
   Clock::time_point first_arrival_;
   std::optional<Clock::time_point> quorum_reached_;

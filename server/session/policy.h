@@ -13,7 +13,7 @@ namespace gradserve {
 // A round in which some worker has pushed or skipped.
 struct RoundView {
   uint64_t joins;  // As in Workers.
-  size_t awaited;  // Members that have not been heard from in this round.
+  bool held_up;    // By a member that has not been heard from in this round.
   Clock::time_point began;
   Clock::time_point first_arrival;
   std::optional<Clock::time_point> quorum_reached;
@@ -31,7 +31,7 @@ inline RoundDecision DecideRound(const v1::Sync& sync, const RoundView& round,
   const Clock::time_point deadline = round.first_arrival + FromSeconds(sync.timeout());
   if (round.joins < sync.workers())
     return {now < deadline ? Action::kWait : Action::kGiveUp, deadline};
-  if (round.awaited == 0) return {Action::kClose, now};
+  if (!round.held_up) return {Action::kClose, now};
   if (now >= deadline) return {Action::kCloseWithoutHung, now};
   if (!round.quorum_reached) return {Action::kWait, deadline};
   // In proportion to the round, so that a worker that is only a little slower still counts.

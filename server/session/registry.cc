@@ -61,14 +61,15 @@ absl::Status Registry::HandleWithinLimit(Slot& slot, Call& call, Clock::time_poi
   // The count changes ahead of the call, since others run meanwhile and its reply leaves early.
   const bool creates = slot.empty() && MayCreate(call.request.open());
   const bool removes = !slot.empty() && call.request.has_remove();
-  const bool counted = creates || (!slot.empty() && !removes);
+  const bool expected_to_exist = creates || (!slot.empty() && !removes);
   if (removes) --session_count_;
   absl::Status status = creates && ++session_count_ > max_sessions_
                             ? absl::ResourceExhaustedError(
                                   absl::StrCat("cannot be created beside ", max_sessions_,
                                                " others; remove one, or raise --max-sessions"))
                             : slot.Handle(call, now);
-  if (counted == slot.empty()) counted ? --session_count_ : ++session_count_;
+  if (expected_to_exist && slot.empty()) --session_count_;
+  if (!expected_to_exist && !slot.empty()) ++session_count_;
   return status;
 }
 

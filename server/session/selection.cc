@@ -19,7 +19,7 @@ Selection::Selection(const v1::Selection& request)
 }
 
 absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const Model& model,
-                                          size_t max_bytes) {
+                                          std::optional<size_t> max_bytes) {
   const DenseState& state = model.state();
   Selection selection(request);
   GS_ASSIGN_OR_RETURN(selection.lookups_, Lookups::Make(request, model));
@@ -47,31 +47,29 @@ absl::StatusOr<Selection> Selection::Make(const v1::Selection& request, const Mo
   for (const uint32_t id : ids) {
     const DenseTensor& tensor = state.tensors()[id];
     size_t columns = 1;
-    if (request.accumulators()) {
-      columns += std::ranges::count_if(state.RuleOf(tensor).accumulators(),
-                                       [](const auto& slot) { return slot.has_value(); });
-    }
+    if (request.accumulators())
+      ForEachAccumulator(state.RuleOf(tensor), [&](size_t, const Accumulator&) { ++columns; });
     bytes += columns * tensor.range.count * sizeof(float);
   }
-  if (bytes > max_bytes) {
+  if (max_bytes && bytes > *max_bytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the reply would hold ", BytesText(bytes), "; expected at most ",
-                     BytesText(max_bytes), ". Select fewer tensors, or use the Exchange stream"));
+                     BytesText(*max_bytes), ". Select fewer tensors, or use the Exchange stream"));
   }
   // A unary reply lists its values, and is then serialized.
-  if (max_bytes != SIZE_MAX && model.version() >= selection.if_newer_than_)
+  if (max_bytes && model.version() >= selection.if_newer_than_.value_or(0))
     GS_RETURN_IF_ERROR(model.memory().CouldFit(2 * bytes));
   return selection;
 }
 
 void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
-  if (snapshot.version() <= if_newer_than_) return;
+  if (if_newer_than_ && snapshot.version() <= *if_newer_than_) return;
 
   const DenseState& state = model.state();
   std::vector<Segment>& data = reply.data;
   for (const uint32_t id : ids_) {
     const DenseTensor& tensor = state.tensors()[id];
-    if (tensor.changed_at <= changed_since_) continue;
+    if (changed_since_ && tensor.changed_at <= *changed_since_) continue;
     if (id < known_tensors_) {
       snapshot.add_tensor_ids(id);
     } else {
@@ -79,14 +77,12 @@ void Selection::Take(const Model& model, v1::Snapshot& snapshot, Reply& reply) {
     }
     if (accumulators_) {
       state.Share(kParameterColumn, tensor.range, data);
-      for (size_t slot = 0; slot < kSlots; ++slot) {
-        const std::optional<Accumulator>& accumulator = state.RuleOf(tensor).accumulators()[slot];
-        if (!accumulator) continue;
+      ForEachAccumulator(state.RuleOf(tensor), [&](size_t slot, const Accumulator& accumulator) {
         v1::Tensor& described = *snapshot.add_tensors();
         model.DescribeTensor(id, described);
-        described.set_accumulator(std::string(accumulator->name));
+        described.set_accumulator(std::string(accumulator.name));
         state.Share(ColumnOf(slot), tensor.range, data);
-      }
+      });
       continue;
     }
     const bool rounded = bfloat16_ && state.RuleOf(tensor).takes_gradients();

@@ -13,7 +13,7 @@ class Selection {
  public:
   // Checks `request` before anything is changed.
   static absl::StatusOr<Selection> Make(const v1::Selection& request, const Model& model,
-                                        size_t max_bytes);
+                                        std::optional<size_t> max_bytes);
 
   // Whether Take copies from tensors, and so cannot come before their update has run.
   bool copies_tensors() const { return !lookups_.tensors().empty(); }

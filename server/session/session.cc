@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/options.h"
 #include "proto/wire/status.h"
 #include "proto/wire/text.h"
-#include "server/session/controls.h"
 #include "server/session/validate.h"
 
 namespace gradserve {
@@ -69,9 +69,7 @@ absl::Status Session::Handle(Call& call, Clock::time_point now) {
 
 absl::Status Session::Report(Call& call, Clock::time_point now) {
   const v1::DescribeRequest& describe = call.request.describe();
-  v1::Identity identity;
-  identity.set_incarnation(describe.incarnation());
-  GS_RETURN_IF_ERROR(CheckHistory(identity));
+  GS_RETURN_IF_ERROR(CheckIncarnation(describe.incarnation()));
   if (describe.watch()) watched_until_ = now + std::chrono::minutes(2);
   Reply reply;
   v1::SessionInfo& info = *reply.header.mutable_describe()->mutable_info();
@@ -196,9 +194,8 @@ absl::Status Session::CheckEdit(const v1::EditRequest& edit, const Worker* edito
 }
 
 absl::Status Session::Close(Call& call) {
-  v1::Identity identity = call.request.close().identity();
-  identity.clear_seen();
-  GS_RETURN_IF_ERROR(CheckHistory(identity));
+  const v1::Identity& identity = call.request.close().identity();
+  GS_RETURN_IF_ERROR(CheckIncarnation(identity.incarnation()));
   if (model().workers().Find(identity.worker()) != nullptr) {
     storage::Record record;
     record.set_forget(identity.worker());
@@ -211,11 +208,10 @@ absl::Status Session::Close(Call& call) {
 }
 
 absl::Status Session::Heartbeat(Call& call, Clock::time_point now) {
-  v1::Identity identity = call.request.heartbeat().identity();
-  identity.clear_seen();
-  identity.set_sequence(UINT64_MAX);
-  GS_RETURN_IF_ERROR(CheckHistory(identity));
-  GS_RETURN_IF_ERROR(Identify(identity, call, now).status());
+  const v1::Identity& identity = call.request.heartbeat().identity();
+  GS_RETURN_IF_ERROR(CheckIncarnation(identity.incarnation()));
+  GS_ASSIGN_OR_RETURN(Worker* const worker, FindWorker(identity.worker()));
+  Hear(*worker, call, model().step(), now);
   GS_RETURN_IF_ERROR(pacer_.Rejoin(identity.worker()));
   Reply reply;
   reply.header.mutable_heartbeat();
@@ -272,18 +268,18 @@ void Session::Describe(v1::SessionInfo& info, bool brief, bool workers) const {
   if (brief && workers) model().DescribeWorkers(info);
   info.set_connected_workers(CountConnected());
   info.set_dropped(pacer_.dropped());
-  for (v1::WorkerInfo& worker : *info.mutable_workers()) {
-    worker.set_awaited(pacer_.Awaits(worker.id(), *model().workers().Find(worker.id())));
-  }
+  pacer_.MarkAwaited(info);
   if (Store* store = ledger_.resources().store; store != nullptr && !brief) {
     for (const std::string& tag : store->Tags(model().name())) info.add_tags(tag);
   }
 }
 
+absl::Status Session::CheckIncarnation(uint64_t seen) const {
+  return seen == 0 || seen == model().incarnation() ? absl::OkStatus() : ReplacedError();
+}
+
 absl::Status Session::CheckHistory(const v1::Identity& identity) const {
-  if (identity.incarnation() != 0 && identity.incarnation() != model().incarnation()) {
-    return ReplacedError();
-  }
+  GS_RETURN_IF_ERROR(CheckIncarnation(identity.incarnation()));
   if (model().history().Includes(identity.seen())) return absl::OkStatus();
   return Refused(v1::REASON_WENT_BACK, "has gone back to step ", model().step(),
                  ", after a restore or a crash, and has lost changes that were seen here");
@@ -299,6 +295,12 @@ absl::Status Session::CheckSolo(const std::string& id) const {
                  "Async. If that worker's machine has just gone, it is dropped within the lease");
 }
 
+absl::StatusOr<Worker*> Session::FindWorker(const std::string& id) {
+  if (Worker* worker = ledger_.model().workers().Find(id)) return worker;
+  return Refused(v1::REASON_UNKNOWN_WORKER, "does not know worker ", Quote(id),
+                 "; open the session again under a new id");
+}
+
 absl::StatusOr<Worker*> Session::Identify(const v1::Identity& identity, const Call& call,
                                           Clock::time_point now) {
   if (identity.worker().empty() != (identity.sequence() == 0)) {
@@ -306,11 +308,7 @@ absl::StatusOr<Worker*> Session::Identify(const v1::Identity& identity, const Ca
         "expected a worker id and a sequence number from 1 up, or neither");
   }
   if (identity.worker().empty()) return nullptr;
-  Worker* worker = ledger_.model().workers().Find(identity.worker());
-  if (worker == nullptr) {
-    return Refused(v1::REASON_UNKNOWN_WORKER, "does not know worker ", Quote(identity.worker()),
-                   "; open the session again under a new id");
-  }
+  GS_ASSIGN_OR_RETURN(Worker* const worker, FindWorker(identity.worker()));
   if (identity.sequence() < worker->sequence) {
     return Refused(v1::REASON_UNSPECIFIED, "worker ", Quote(identity.worker()),
                    " sent sequence number ", identity.sequence(), "; expected at least ",

@@ -55,9 +55,11 @@ class Session {
   absl::Status Heartbeat(Call& call, Clock::time_point now);
   absl::Status TakeCheckpoint(Call& call);
 
+  absl::Status CheckIncarnation(uint64_t seen) const;
   absl::Status CheckHistory(const v1::Identity& identity) const;
   absl::Status CheckEdit(const v1::EditRequest& edit, const Worker* editor);
   absl::Status CheckSolo(const std::string& id) const;
+  absl::StatusOr<Worker*> FindWorker(const std::string& id);
   // The sender of a change, or null if it gave no id.
   absl::StatusOr<Worker*> Identify(const v1::Identity& identity, const Call& call,
                                    Clock::time_point now);

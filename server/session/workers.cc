@@ -48,7 +48,7 @@ absl::StatusOr<storage::Record::Join> Workers::PlanJoin(const std::string& id) c
   GS_RETURN_IF_ERROR(CheckName("worker", id));
   storage::Record::Join join;
   join.set_worker(id);
-  if (workers_.size() < kMaxWorkers || workers_.contains(id)) return join;
+  if (workers_.size() < kMaxWorkers) return join;
   const auto idlest = std::ranges::min_element(workers_, {}, [](const auto& entry) {
     return std::pair(entry.second.connection != kNoConnection, entry.second.heard_at);
   });

@@ -22,8 +22,8 @@ struct Worker {
   ConnectionId connection = kNoConnection;
   Clock::time_point heard_at;
   uint64_t staleness = 0;
-  std::optional<uint64_t>
-      pushed_at;      // The session's step after its last push, or when first heard.
+  // The session's step after its last push, or when it was first heard.
+  std::optional<uint64_t> pushed_at;
   bool hung = false;  // Only a push or an Open makes it a member again.
 };
 
@@ -43,7 +43,8 @@ class Workers {
   size_t CountConnected() const;
   std::optional<uint64_t> SlowestClock() const;
 
-  // At the limit, picks the disconnected worker that has been silent longest to be forgotten.
+  // For an unknown id. At the limit, picks the disconnected worker that has been silent longest to
+  // be forgotten.
   absl::StatusOr<storage::Record::Join> PlanJoin(const std::string& id) const;
   void Join(const storage::Record::Join& join);
   // For a new mode, whose only member so far is `first`, if that is known.

@@ -15,7 +15,8 @@ inline Clock::duration FromSeconds(double seconds) {
 
 inline std::optional<Clock::time_point> Earliest(std::optional<Clock::time_point> a,
                                                  std::optional<Clock::time_point> b) {
-  return a && b ? std::min(a, b) : std::max(a, b);
+  if (!a || !b) return a ? a : b;
+  return std::min(a, b);
 }
 
 }  // namespace gradserve

@@ -7,13 +7,6 @@
 namespace gradserve {
 namespace {
 
-// Calls `visit(slot, accumulator)` for each accumulator that `rule` uses.
-void ForEachAccumulator(const Rule& rule, const auto& visit) {
-  for (size_t slot = 0; slot < kSlots; ++slot) {
-    if (const auto& accumulator = rule.accumulators()[slot]) visit(slot, *accumulator);
-  }
-}
-
 Operand Advance(Operand operand, size_t count) {
   return {operand.from + count, operand.to + count};
 }

@@ -1,4 +1,5 @@
 // The rows of one push, with each key once. It points into the payload, which must outlive it.
+// Not thread-safe.
 #pragma once
 
 #include <cstdint>

@@ -23,24 +23,12 @@ class PosixFile final : public File {
   }
 
   absl::Status Read(uint64_t offset, std::span<std::byte> into) override {
-    while (!into.empty()) {
-      const ssize_t count =
-          pread(*descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
-      if (count == 0) return absl::OutOfRangeError(Quote(descriptor_.path()) + " is cut short");
-      if (count < 0) return FileError("read", descriptor_.path());
-      offset += count;
-      into = into.subspan(count);
-    }
-    return absl::OkStatus();
+    return descriptor_.Read(offset, into);
   }
 
   absl::StatusOr<uint64_t> Size() override { return descriptor_.Size(); }
 
-  absl::Status Truncate(uint64_t size) override {
-    return ftruncate(*descriptor_, static_cast<off_t>(size)) == 0
-               ? absl::OkStatus()
-               : FileError("truncate", descriptor_.path());
-  }
+  absl::Status Truncate(uint64_t size) override { return descriptor_.Truncate(size); }
 
   absl::Status Sync() override {
     return fdatasync(*descriptor_) == 0 ? absl::OkStatus() : FileError("sync", descriptor_.path());

@@ -162,7 +162,7 @@ absl::Status Store::Salvage(const std::string& name, const Rebuilder& rebuilder)
     GS_RETURN_IF_ERROR(status);
     status =
         Log::Replay(disk_.files, run, reader->image().log(), memory_, rebuilder.replay).status();
-    return absl::IsResourceExhausted(status) ? status : absl::OkStatus();
+    return absl::IsResourceExhausted(status) || absl::IsAborted(status) ? status : absl::OkStatus();
   }
   return status;
 }

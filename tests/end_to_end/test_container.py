@@ -7,7 +7,8 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.processes import ROOT, need, run, wait_until
+from support.network import network
+from support.processes import BIN, ROOT, need, run, snippets, wait_until
 
 pytestmark = pytest.mark.skipif("GRADSERVE_CONTAINER" not in os.environ, reason="./run container")
 
@@ -75,6 +76,26 @@ def test_workers_train_and_the_session_resumes_from_the_volume(name):
     podman("rm", "--force", "--time=0", name)
     start()
     assert step() == trained
+
+
+def test_the_commands_in_the_docs_run(name, tmp_path):
+    """With Podman as docker, and a network of the test's own in place of the published port."""
+    start, reach = snippets("docs/container.md", "sh")[0].split("docker cp")
+    start = start.replace("-p 7470:7470", " ".join(["--network=host", *ULIMITS]))
+    start = start.replace("build", "build --format=docker --layers --network=host")
+    docker = 'docker() { podman --runtime runc "$@"; }\n'
+
+    def shell(script, cwd):
+        script = docker + re.sub(r"(?<=--name )gradserve|gradserve(?=:/data)", name, script)
+        path = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+        return run(*host.prefix, "bash", "-ec", script, cwd=cwd, env=os.environ | path)
+
+    with network(1) as [host]:
+        started = shell(start, ROOT)
+        assert started.returncode == 0, started.stderr
+        wait_until(lambda: "listening on" in podman("logs", name).stdout)
+        reached = shell(f"docker cp{reach}", tmp_path)
+    assert reached.returncode == 0, reached.stderr
 
 
 def test_compose_accepts_its_file():

@@ -4,7 +4,7 @@ import re
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from support.processes import BIN, ROOT, run, snippets
+from support.processes import BIN, ROOT, run, snippets, wait_until
 from support.stock import floats
 
 
@@ -47,10 +47,21 @@ def test_sigterm_does_not_wait_for_a_push_that_never_ends(server, stock):
     assert server.process.wait(60) == 0
 
 
-def test_a_second_server_cannot_take_the_port(server):
-    result = run(BIN / "gradserve-server", "--in-memory", "--listen", server.address)
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_second_server_cannot_take_the_port(server, host):
+    address = server.address.replace("127.0.0.1", host)
+    result = run(BIN / "gradserve-server", "--in-memory", "--listen", address)
     assert (result.returncode, result.stdout) == (1, "")
     assert "check that the port is free" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_connection_with_no_call_is_closed(start_server, connect):
+    stock, states = connect(start_server("--lease=1")), []
+    stock.channel.subscribe(states.append, try_to_connect=True)
+    wait_until(lambda: grpc.ChannelConnectivity.READY in states[:-1])
+    stock.channel.unsubscribe(states.append)
+    assert states[-1] == grpc.ChannelConnectivity.IDLE
 
 
 @pytest.mark.parametrize("flag", ["--listen=7470", "--max-memory=lots", "--threads=0", "--what"])

@@ -84,9 +84,7 @@ absl::StatusOr<std::shared_ptr<const ExampleBlock>> ExampleStore::Read(size_t bl
   const auto& [held, start, size] = blocks_[block];
   if (held) return held;
   auto read = std::make_shared<ExampleBlock>(size);
-  const size_t bytes = size * sizeof(Entry);
-  if (std::cmp_not_equal(pread(**file_, read->data(), bytes, static_cast<off_t>(start)), bytes))
-    return FileError("read", file_->path());
+  GS_RETURN_IF_ERROR(file_->Read(start, std::as_writable_bytes(std::span(*read))));
   return read;
 }
 

@@ -1,7 +1,6 @@
 // Encoded examples: in memory while they fit, and otherwise in a temporary file.
 #pragma once
 
-#include <cstring>
 #include <memory>
 #include <mutex>
 #include <optional>

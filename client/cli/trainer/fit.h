@@ -1,7 +1,6 @@
 // Trains one model through one session, and tests it.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 

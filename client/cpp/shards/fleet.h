@@ -16,7 +16,7 @@ namespace gradserve {
 
 class Fleet {
  public:
-  // It lives for one call, and keeps these references.
+  // It lives for one call, on one thread, and keeps these references.
   Fleet(Link& link, const std::string& session, const Interrupt& interrupt)
       : link_(link), session_(session), interrupt_(interrupt) {}
 

@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, SupportsFloat, TypeVar
+from typing import Any, NamedTuple, SupportsFloat, TypeVar, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -77,8 +77,9 @@ def as_names(names: Iterable[str] | None) -> list[str]:
     return listed
 
 
-def as_choice(what: str, value: str, choices: tuple[str, ...]) -> int:
-    """The choice's number in the protocol's enum, where they count from 1."""
+def as_choice(what: str, value: str, literal: object) -> int:
+    """The choice's number in the protocol's enum, which has the order of `literal`, from 1."""
+    choices = get_args(literal)
     if value not in choices:
         raise InvalidArgumentError(f"{what} is {value!r}; expected one of {', '.join(choices)}")
     return choices.index(value) + 1

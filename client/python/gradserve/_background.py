@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -19,6 +20,7 @@ class Background:
         self._native = native
         self._pid = os.getpid()
         self._lock = threading.Lock()
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._last: threading.Thread | None = None
 
     def submit(self, call: Callable[[], T]) -> Future[T]:
@@ -36,22 +38,27 @@ class Background:
         # A daemon, or Ctrl-C could not end a program whose server has frozen.
         with self._lock:
             thread = threading.Thread(target=run, args=(self._last,), daemon=True)
+            self._threads.add(thread)
             thread.start()
             self._last = thread
         return future
 
     def wait(self) -> None:
-        # A future's callback runs on the thread that the later ones wait for.
-        if self._last is not None and self._last is not threading.current_thread():
+        # A future's callback runs on a thread that the later ones wait for.
+        if self._last is not None and threading.current_thread() not in self._threads:
             self._last.join()
 
     def close(self, interrupted: bool = False) -> None:
         if os.getpid() != self._pid:
             return
         try:
-            if not interrupted and not isinstance(vars(sys).get("last_value"), KeyboardInterrupt):
+            if not interrupted:
                 self.wait()
         finally:
             self._native.abandon()
             self.wait()
             self._native.close()
+
+    def finalize(self) -> None:
+        """For a session that was never closed, in a program that Ctrl-C may be ending."""
+        self.close(interrupted=isinstance(vars(sys).get("last_value"), KeyboardInterrupt))

@@ -16,6 +16,7 @@ from gradserve.session import Session, group_tensors
 from gradserve.tables import Table, tables_to_json
 
 IfExists = Literal["join", "error", "replace"]
+Role = Literal["worker", "reader"]
 Wire = Literal["float32", "bfloat16", "int8"]
 Address = str | Sequence[str]
 
@@ -44,7 +45,7 @@ class Client:
         clip_norm: float | None = None,
         schedule: Schedule | None = None,
         if_exists: IfExists = "join",
-        role: Literal["worker", "reader"] = "worker",
+        role: Role = "worker",
         wire: Wire = "float32",
     ) -> Session:
         """Creates a session, or joins one whose settings and shapes agree with those given.
@@ -66,7 +67,7 @@ class Client:
         rules, tensors = group_tensors(params or {}, groups or {})
         if optimizer is not None:
             rules[""] = rule_of(optimizer)
-        reader = as_choice("role", role, ("worker", "reader")) == 2
+        reader = as_choice("role", role, Role) == 2
         controls = controls_to_json(mode, durability, clip_norm, schedule)
         keyed = tables_to_json(tables, rules)
         return self._open(
@@ -115,6 +116,16 @@ class Client:
         name = _session(name)
         self._native.import_file(name, as_path(path), rules, controls, bool(overwrite))
 
+    def _check_joinable(
+        self,
+        name: str,
+        rules: dict[str, Rule],
+        tensors: Sequence[Upload] = (),
+        scheduled: Sequence[str] = (),
+    ) -> None:
+        """Raises `MismatchError` unless these agree with the session's."""
+        self._open(name, rules, tensors, "", reader=True, scheduled=scheduled).close()
+
     def _open(
         self,
         name: str,
@@ -135,13 +146,13 @@ class Client:
             rules,
             controls,
             tensors,
-            as_choice("if_exists", if_exists, ("join", "error", "replace")),
+            as_choice("if_exists", if_exists, IfExists),
             reader,
             load,
             step,
             scheduled,
             tables,
-            as_choice("wire", wire, ("float32", "bfloat16", "int8")),
+            as_choice("wire", wire, Wire),
         )
         return Session(name, native, self._native)
 

@@ -54,7 +54,7 @@ def controls_to_json(
         if not settings["mode"]:
             raise InvalidArgumentError(f"the mode is {mode!r}; expected one like gs.Async()")
     if durability is not None:
-        settings["durability"] = as_choice("durability", durability, ("log", "fsync", "checkpoint"))
+        settings["durability"] = as_choice("durability", durability, Durability)
     if clip_norm is not None:
         settings["clip_norm"] = as_number("clip_norm", clip_norm)
     if schedule is not None:

@@ -63,7 +63,7 @@ class Session:
         self._client = client
         self._native = native
         self._background = Background(native)
-        weakref.finalize(self, self._background.close)
+        weakref.finalize(self, self._background.finalize)
 
     @property
     def created(self) -> bool:

@@ -47,7 +47,7 @@ def table_to_json(name: str, table: Table, rules: dict[str, Rule], group: str = 
     fields: dict[str, Any] = {
         "name": as_name("a table's name", name),
         "group": group if table.optimizer is None else name,
-        "init": as_choice("init", table.init, ("zeros", "uniform", "normal")),
+        "init": as_choice("init", table.init, Init),
         "scale": as_number("scale", table.scale),
     }
     for option in ("dim", "seed", "admit_after", "expire_after", "max_rows"):

@@ -58,11 +58,13 @@ std::unique_ptr<SharedSession> Open(const Client& self, const std::string& name,
 }
 
 std::vector<std::string> List(const Client& self) {
-  std::vector<v1::SessionInfo> sessions;
-  Wait([&](const Interrupt& interrupt) { return Keep(self.List(interrupt), sessions); });
+  v1::ListResponse listing;
+  Wait([&](const Interrupt& interrupt) {
+    return Keep(self.List(/*watch=*/false, interrupt), listing);
+  });
   std::vector<std::string> texts;
-  texts.reserve(sessions.size());
-  for (const v1::SessionInfo& info : sessions) texts.push_back(Json(info));
+  texts.reserve(listing.sessions_size());
+  for (const v1::SessionInfo& info : listing.sessions()) texts.push_back(Json(info));
   return texts;
 }
 

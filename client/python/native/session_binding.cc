@@ -50,14 +50,14 @@ std::optional<nb::dict> Pull(SharedSession& self, std::vector<std::string> names
   if (out) ToOutputs(*out, owners, outputs);
   const client::PullOptions options{.names = std::move(names), .if_newer_than = if_newer_than};
   Tensors tensors;
-  Version version;
+  uint64_t version = 0;
   self.Run([&](Session& session, const Interrupt& interrupt) {
     absl::Status status = out ? session.PullInto(outputs.views(), options, interrupt)
                               : Keep(session.Pull(options, interrupt), tensors);
     version = session.version();
     return status;
   });
-  if (version <= if_newer_than) return std::nullopt;
+  if (if_newer_than && version <= *if_newer_than) return std::nullopt;
   return out ? *out : ToDict(tensors);
 }
 

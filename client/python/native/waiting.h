@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <functional>
-#include <memory>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"

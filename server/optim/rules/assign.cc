@@ -13,8 +13,8 @@ class Assign final : public Rule {
 
  private:
   bool Run(const Operands& operands) const override {
-    Operands unscaled = operands;  // Clipping is for gradients.
-    unscaled.gradient_scale = std::copysign(1.0F, operands.gradient_scale);
+    Operands unscaled = operands;  // Clipping and `maximize` are for gradients.
+    unscaled.gradient_scale = 1;
     return Fuse<>(unscaled, {}, [](float value, State&, float) { return value; });
   }
 };

@@ -171,3 +171,15 @@ def test_a_worker_that_waits_for_the_others_says_so(client, caplog):
     wait_until(lambda: "needs all its workers" in caplog.text)
     client.open("demo").step({"w": [1]})
     assert waiting.result()["w"] < 0
+
+
+@pytest.mark.slow
+def test_many_idle_async_workers_in_one_process_outlast_the_lease(start_server):
+    server = start_server("--lease=1")
+    client = gs.connect(server.address)
+    idle = join(client, gs.Async(), 30)
+    for _ in range(3):  # A lease passes before each of these is given up.
+        with python("-c", IDLE_WORKER, server.address) as frozen:
+            frozen.stdout.readline()
+            frozen.send_signal(signal.SIGSTOP)
+            wait_until(lambda: client.info("demo").workers == len(idle), timeout=20)

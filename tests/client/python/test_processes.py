@@ -77,6 +77,20 @@ def test_a_forked_child_does_not_keep_its_dead_parent_connected(server, client):
         assert is_running(child)
 
 
+def test_a_forked_child_keeps_other_connections_to_a_servers_port(server):
+    script = f"""{OPEN}
+import socket
+host, port = sys.argv[1].split(":")
+other = socket.create_connection((host, int(port)))
+if os.fork() == 0:
+    print(other.getpeername()[1])
+else:
+    os.wait()
+"""
+    result = run(sys.executable, "-c", script, server.address)
+    assert f"127.0.0.1:{result.stdout}" == f"{server.address}\n", result.stderr
+
+
 def test_a_local_server_outlives_its_thread_but_not_its_process():
     script = """
 import gradserve as gs

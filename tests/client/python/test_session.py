@@ -1,3 +1,5 @@
+import queue
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -166,3 +168,32 @@ def test_threads_may_share_a_session(session):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda _: session.step({"w": ONES})["w"][0, 0], range(200))
         assert sorted(results) == list(range(-200, 0))
+
+
+def test_a_futures_callback_may_call_the_session_while_later_steps_wait(server, session):
+    pulled = queue.Queue()
+    server.freeze()
+    first, second = session.submit({"b": 1}), session.submit({"b": 1})
+    first.add_done_callback(lambda _: pulled.put(session.pull("b")))
+    server.thaw()
+    assert pulled.get(timeout=60) == {"b": -1}
+    assert second.result()["b"] == -2
+
+
+def test_closing_finishes_the_submitted_steps_after_an_earlier_ctrl_c(session, monkeypatch):
+    monkeypatch.setattr(sys, "last_value", KeyboardInterrupt(), raising=False)  # As in a notebook.
+    futures = [session.submit({"b": 1}) for _ in range(50)]
+    session.close()
+    assert futures[-1].result()["b"] == -50
+
+
+def test_a_reply_shows_nothing_of_the_one_whose_memory_it_takes(client):
+    session = client.open("demo", {"a": [1, 2], "b": [3, 4]}, gs.AdaGrad())
+    assert session.state("a")["a"].keys() == {"step", "sum"}
+    np.testing.assert_equal(session.pull(), {"a": [1, 2], "b": [3, 4]})
+    np.testing.assert_equal(session.state("b")["b"]["sum"], [0, 0])
+
+
+def test_fsync_is_refused_where_nothing_is_stored():
+    with gs.LocalServer() as server, pytest.raises(gs.Error, match="no data directory"):
+        gs.connect(server.address).open("demo", {"w": 0}, gs.SGD(), durability="fsync")

@@ -118,3 +118,34 @@ def test_a_group_that_is_added_again_must_have_its_old_settings(client):
     start(0.5)
     with pytest.raises(gs.MismatchError, match=r"lr of group \"1\" is 0\.25"):
         start(0.25)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_group_that_is_refused_is_left_as_it_was(client, named):
+    model = make_model()
+    plain = optim.SGD(model[0].parameters(), lr=0.1)
+    remote = gs.torch.RemoteOptimizer(plain, client, "demo", model=model if named else None)
+    before = model[4].weight.clone()
+    with pytest.raises(gs.InvalidArgumentError, match="lr is -1"):
+        remote.add_param_group({"params": model[4].parameters(), "lr": -1})
+    train(model, remote, range(2))
+    assert model[4].weight.equal(before)
+    remote.add_param_group({"params": model[4].parameters(), "lr": 0.5})
+    train(model, remote, [2])
+    torch.testing.assert_close(model[4].weight, before - 0.5 * model[4].weight.grad)
+
+
+def test_maximizing_leaves_the_buffers_their_sign(client):
+    model, remote = trained(client)
+    remote.session.set(maximize=True)
+    train(model, remote, [5])
+    assert model[1].running_var.min() > 0
+
+
+def test_an_option_that_pytorch_lacks_outlasts_a_restart(client):
+    model = make_model()
+    for step in range(2):
+        remote = wrap(client, model, lambda m: optim.RMSprop(m.parameters()))
+        train(model, remote, [step])
+        assert remote.session.info().groups["0"][1]["eps_in_sqrt"] == step
+        remote.session.set(eps_in_sqrt=True)

@@ -70,6 +70,25 @@ def test_a_script_joins_the_import_of_its_own_export(client, tmp_path):
     assert_same(model, expected)
 
 
+def test_a_new_optimizer_replaces_only_the_rules_that_train(client, tmp_path):
+    controls = {"mode": gs.Sync(1), "durability": "fsync", "clip_norm": 10}
+    groups = {"kept": gs.Group(gs.Assign(), ["mean"]), "bias": gs.Group(gs.Adam(), ["b"])}
+    first = client.open("a", {"w": 0, "b": 0, "mean": 0}, gs.Adam(), groups=groups, **controls)
+    first.export(tmp_path / "m", state=True)
+    client.import_file("b", tmp_path / "m", gs.SGD(1))
+    second = client.open("b", **controls)
+    assert second.step({"w": 1, "b": 2, "mean": 3}) == {"w": -1, "b": -2, "mean": 3}
+
+
+@pytest.mark.slow
+def test_an_export_that_safetensors_would_not_read_is_refused(client, tmp_path):
+    session = client.open("demo", {f"{i:0512}": 0 for i in range(35_000)}, gs.Adam())
+    with pytest.raises(gs.ResourceExhaustedError, match="export without the optimizer's state"):
+        session.export(tmp_path / "m", state=True)
+    session.export(tmp_path / "m")
+    assert len(safetensors.numpy.load_file(tmp_path / "m")) == 35_000
+
+
 def test_the_packages_files_are_read_in_every_real_type(server, client, tmp_path):
     types = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.bool)
     tensors = {str(t): torch.tensor([[0, 1.5, -3]]).to(t) for t in types}

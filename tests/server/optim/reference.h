@@ -17,8 +17,8 @@ class Reference {
 
   void Step(double g) {
     ++t_;
-    if (optimizer_.maximize()) g = -g;
     if (optimizer_.has_assign()) w = g;
+    if (optimizer_.maximize()) g = -g;
     if (optimizer_.has_sgd()) Sgd(optimizer_.sgd(), g);
     if (optimizer_.has_adagrad()) AdaGrad(optimizer_.adagrad(), g);
     if (optimizer_.has_rmsprop()) RmsProp(optimizer_.rmsprop(), g);

@@ -299,6 +299,22 @@ TEST_F(Storage, TheSameDamageToSyncedRecordsIsRefusedUntilItIsSalvaged) {
             1U);
 }
 
+TEST_F(Storage, SalvageDropsNothingForWantOfMemory) {
+  Do({Create(v1::DURABILITY_LOG),
+      {"edit { session: 's' add { name: 'v' shape: 1000000 zeros: true } }"},
+      Step(1),
+      Step(2)});
+  world_.Pass(milliseconds(1000));
+  FileEnding("log-1").pop_back();
+  world_.Restart();
+  constexpr const char* kSalvage = "restore { session: 's' salvage: true }";
+  {
+    const auto in_use = world_.memory.TryReserve(world_.memory.limit() - (1 << 20));
+    EXPECT_EQ(Send(world_, kSalvage)->code(), absl::StatusCode::kAborted);
+  }
+  EXPECT_EQ(Send(world_, kSalvage)->header.restore().info().step(), 1U);
+}
+
 TEST_F(Storage, ConcurrentPushesShareASync) {
   Do({Create(v1::DURABILITY_FSYNC)}, v1::DURABILITY_FSYNC);
   const size_t before = world_.files.file_syncs;

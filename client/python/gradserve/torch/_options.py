@@ -9,7 +9,7 @@ import torch
 from gradserve.errors import Error, UnsupportedError
 from gradserve.optimizers import Rule
 from gradserve.torch._follower import Follower, has_fresh_scheduler
-from gradserve.torch._rules import KEYS, SCHEDULED, rule_of, set_option
+from gradserve.torch._rules import FIXED, KEYS, SCHEDULED, rule_of_group, set_option
 
 _log = logging.getLogger("gradserve")
 
@@ -37,7 +37,7 @@ class Options:
 
     def rules(self) -> dict[str, Rule]:
         groups = self._optimizer.param_groups
-        return {str(i): rule_of(self._optimizer, group) for i, group in enumerate(groups)}
+        return {str(i): rule_of_group(self._optimizer, group) for i, group in enumerate(groups)}
 
     def loaded(self, step: int) -> None:
         """Takes the groups' options as those of a checkpoint from `step`, which need no push."""
@@ -53,7 +53,7 @@ class Options:
             if names is not None and name not in names:
                 continue
             known, theirs = self._known[name][1], session[name][1]
-            for key in [key for key in known if known[key] != theirs[key]]:
+            for key in [key for key in known if key not in FIXED and known[key] != theirs[key]]:
                 if present[key] == known[key] and not (self.has_scheduler and key in SCHEDULED):
                     _log.warning("group %s takes the session's %s, %g", name, key, theirs[key])
                     set_option(self._optimizer.param_groups[int(name)], key, theirs[key])

@@ -62,8 +62,9 @@ class Replica:
                 if thorough or moved or turn == self._turn or tensor._version != slot.counter
             ]
         if self._copied:
+            wanted = set(due)
             for i, slot in self._copied:
-                if not slot.dormant or i in due:
+                if not slot.dormant or i in wanted:
                     slot.fetch()
             self._synchronize()
         edited = self.native.edited(due)

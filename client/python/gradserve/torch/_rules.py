@@ -22,6 +22,8 @@ KEYS: dict[type, tuple[str, ...]] = {
 }
 # The options that torch's schedulers move.
 SCHEDULED = ("lr", "momentum", "beta1")
+# Those that no key of a group sets.
+FIXED = ("initial_accumulator", "eps_in_sqrt", "eps_before_correction")
 
 
 def check_supported(optimizer: torch.optim.Optimizer) -> None:
@@ -32,7 +34,7 @@ def check_supported(optimizer: torch.optim.Optimizer) -> None:
         raise UnsupportedError(f"cannot run {kind} on the server; it has torch.optim's {supported}")
 
 
-def rule_of(optimizer: torch.optim.Optimizer, group: ParamGroup) -> Rule:
+def rule_of_group(optimizer: torch.optim.Optimizer, group: ParamGroup) -> Rule:
     if group.get("differentiable"):
         raise UnsupportedError("differentiable=True needs autograd, which the server lacks")
     name = "adamw" if group.get("decoupled_weight_decay") else type(optimizer).__name__.lower()

@@ -86,6 +86,22 @@ class Tensors:
             self._slots[id(slot.tensor)] = slot
         return slots
 
+    def add(self, group: ParamGroup, index: int, rules: dict[str, Rule]) -> list[Slot]:
+        """Assigns a group after `open`. If that fails, none of its gradients is ever pushed."""
+        held, trained_tables = dict(self._slots), set(self.trained_tables)
+        groups = {slot: slot.group for slot in held.values()}
+        try:
+            slots = self.assign(group, index, str(index))
+            self.worker.add(slots, rules)
+        except BaseException:
+            for slot, name in groups.items():
+                slot.group = name
+            self.worker.replica.release({*self._slots.values()} - groups.keys())
+            self.trained_tables &= trained_tables
+            self._slots = held
+            raise
+        return slots
+
     def open(
         self,
         rules: dict[str, Rule],
@@ -121,7 +137,7 @@ class Tensors:
             if mode == Solo() or self.client.info(self._name).mode != Solo():
                 raise
             # A session that began with no mode takes the first one that a worker chooses.
-            self.client._open(self._name, rules, tensors, "", reader=True, scheduled=scheduled)
+            self.client._check_joinable(self._name, rules, tensors, scheduled)
             self.client._native.set(self._name, controls_to_json(mode))
             _log.warning("session %r had no mode, and now has %r", self._name, mode)
             session = attempt(mode)

@@ -156,11 +156,10 @@ class RemoteOptimizer(torch.optim.Optimizer):
         super().add_param_group(param_group)
         name, held = str(len(self._groups)), self.session.info().groups
         try:
-            rules = {name: _rules.rule_of(self._wrapped, param_group)}
+            rules = {name: _rules.rule_of_group(self._wrapped, param_group)}
             if name in held:
-                self._tensors.client._open(self.session.name, rules, (), "", reader=True)
-            slots = self._tensors.assign(param_group, len(self._groups), name)
-            self._worker.add(slots, {} if name in held else rules)
+                self._tensors.client._check_joinable(self.session.name, rules)
+            slots = self._tensors.add(param_group, len(self._groups), {} if name in held else rules)
         except BaseException:
             self.param_groups.pop()
             raise
@@ -199,7 +198,9 @@ class RemoteOptimizer(torch.optim.Optimizer):
             state_dict = before(self, state_dict) or state_dict
         options, states = _state.split(state_dict, self.param_groups)
         groups = [g | copy.deepcopy(o) for g, o in zip(self.param_groups, options, strict=True)]
-        rules = {str(i): _rules.rule_of(self._wrapped, group) for i, group in enumerate(groups)}
+        rules = {
+            str(i): _rules.rule_of_group(self._wrapped, group) for i, group in enumerate(groups)
+        }
         load = self._uploads(rules, states)
         mark = state_dict.get("gradserve", {})
         saved_at = mark.get("step", _state.counted_steps(state_dict["state"].values()))
