@@ -1,5 +1,5 @@
 // Views that are listed anew for each step, in the memory of the last step's. With many small
-// tensors, allocating their names would take a third of a step. Not thread-safe.
+// tensors, allocating their names would take a sixth of a step. Not thread-safe.
 #pragma once
 
 #include <span>

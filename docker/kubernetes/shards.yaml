@@ -51,7 +51,7 @@ spec:
             - --http=0.0.0.0:7471
             - --data-dir=/data/gradserve # The volume's own root belongs to root.
             - --credentials-dir=/credentials
-            - --threads=2 # As many as the request below. The default is all of the node's cores.
+            - --threads=2 # As many as the request below. With no CPU limit, the default is the node's.
           ports:
             - {name: grpc, containerPort: 7470}
             - {name: https, containerPort: 7471}

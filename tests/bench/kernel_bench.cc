@@ -39,7 +39,8 @@ constexpr std::array kTouch = {Touch<0>, Touch<0, 1>, Touch<0, 1, 2>, Touch<0, 1
 // Sets `used` to the number of accumulators.
 Operands Prepare(const Rule& rule, const float* gradient, const std::array<float*, 4>& arrays,
                  size_t count, size_t& used) {
-  Operands operands{.count = count, .gradient = gradient, .parameter = {arrays[0], arrays[0]}};
+  Operands operands{
+      .count = count, .gradient = gradient, .parameter = {arrays[0], arrays[0]}, .row_width = 64};
   for (size_t slot = 0; slot < kSlots; ++slot) {
     if (!rule.accumulators()[slot]) continue;
     ++used;

@@ -4,6 +4,7 @@ import re
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from support.network import can_make_hosts
 from support.processes import BIN, ROOT, run, snippets, wait_until
 from support.stock import floats
 
@@ -53,6 +54,16 @@ def test_a_second_server_cannot_take_the_port(server, host):
     result = run(BIN / "gradserve-server", "--in-memory", "--listen", address)
     assert (result.returncode, result.stdout) == (1, "")
     assert "check that the port is free" in result.stderr
+
+
+@pytest.mark.skipif(not can_make_hosts(), reason="needs root, for a mount namespace")
+def test_it_fits_itself_to_a_containers_limits(start_server):
+    limits = "mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir cpu memory;"
+    limits += "echo 50000 100000 > cpu.max; echo 536870912 > memory.max;"
+    limits += "echo 50000 > cpu/cpu.cfs_quota_us; echo 100000 > cpu/cpu.cfs_period_us;"
+    limits += 'cp memory.max memory/memory.limit_in_bytes; exec "$@"'
+    server = start_server(prefix=("unshare", "--mount", "sh", "-ec", limits, "-"))
+    assert re.search(r": 1 threads, .* up to 192\.0 MiB", server.log.read_text())
 
 
 @pytest.mark.slow
