@@ -48,10 +48,9 @@ absl::Status Overwrite(const Client& client, const std::string& name, SavedSessi
 }
 
 // Values that are assigned, such as running means, do not become parameters of a new optimizer.
-v1::Settings WithoutTraining(v1::Settings settings) {
-  settings.clear_optimizer();
+v1::Settings WithRule(const v1::Optimizer& optimizer, v1::Settings settings) {
   for (const auto& [name, rule] : GroupsOf(settings)) {
-    if (!rule.has_assign()) settings.mutable_groups()->erase(name);
+    if (!rule.has_assign()) MutableGroup(settings, name) = optimizer;
   }
   return settings;
 }
@@ -59,20 +58,17 @@ v1::Settings WithoutTraining(v1::Settings settings) {
 // With `fresh`, the optimizer in `open` takes the place of the file's, and of its state.
 absl::Status TakeSession(SavedSession& file, const v1::PullResponse& saved, bool fresh,
                          OpenOptions& open) {
-  const v1::Settings given = std::exchange(
-      open.settings, fresh ? WithoutTraining(saved.settings()) : saved.first_settings());
+  v1::Settings given = open.settings;
+  open.settings = fresh ? WithRule(given.optimizer(), saved.settings()) : saved.first_settings();
+  given.clear_optimizer();
   open.settings.MergeFrom(given);
   if (!fresh) {
     open.set = saved.settings();
     open.set.MergeFrom(given);
     open.step = saved.snapshot().step();
   }
-  const auto loses = [&](const std::string& group) {
-    return fresh && !open.settings.groups().contains(group);
-  };
   for (const v1::Tensor& tensor : saved.snapshot().tensors()) {
     GS_ASSIGN_OR_RETURN(Input input, file.Take(tensor));
-    if (loses(input.group)) input.group.clear();
     if (fresh) input.steps.reset();
     if (input.accumulator.empty()) {
       open.parameters.push_back(std::move(input));
@@ -82,7 +78,7 @@ absl::Status TakeSession(SavedSession& file, const v1::PullResponse& saved, bool
   }
   for (const v1::Table& table : saved.snapshot().tables()) {
     open.tables.push_back(table);
-    if (loses(table.group())) open.tables.back().clear_group();
+
     GS_ASSIGN_OR_RETURN(open.records.emplace_back(), file.Take(table, /*state=*/!fresh));
   }
   return file.CheckAllTaken();

@@ -9,7 +9,7 @@ namespace gradserve {
 
 absl::StatusOr<Eigen::Map<const Matrix>> Tensors::Get(std::string_view name,
                                                       std::string_view accumulator) const {
-  for (const Input& view : views_) {
+  for (const Input& view : views()) {
     if (view.name != name || view.accumulator != accumulator) continue;
     if (view.shape.empty()) return Eigen::Map<const Matrix>(view.data, 1, 1);
     const int64_t rows =

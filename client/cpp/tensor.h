@@ -74,8 +74,8 @@ class Tensors {
   Tensors(std::span<const Input> views, std::shared_ptr<const void> owner)
       : views_(views), owner_(std::move(owner)) {}
 
-  // In the session's order.
-  std::span<const Input> views() const { return views_; }
+  // In the session's order. None once it has been moved from.
+  std::span<const Input> views() const { return owner_ ? views_ : views_.first(0); }
 
   // The tensor with its last dimension as columns, so a vector is one row.
   absl::StatusOr<Eigen::Map<const Matrix>> Get(std::string_view name,

@@ -2,9 +2,9 @@
 
     torchrun --standalone --nproc-per-node 4 data_parallel.py --server 127.0.0.1:7470
 
-Workers know nothing of each other, so one can also be started by hand, at any time. Each draws its
-batches from the whole dataset and stops at a global step: a worker that dies takes neither a share
-of the data nor of the steps with it.
+Workers know nothing of each other, so one can also be started by hand at any time, with
+--workers 4. Each draws its batches from the whole dataset and stops at a global step: a worker that
+dies takes neither a share of the data nor of the steps with it.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Trains a CNN on Fashion-MNIST through a server. Stop it and start it again: it carries on."""
+"""Trains a CNN on Fashion-MNIST through a server. With --server, a second run carries on."""
 
 import argparse
 from pathlib import Path

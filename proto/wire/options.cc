@@ -129,7 +129,8 @@ absl::Status SetControl(v1::Settings& settings, const std::string& name, double 
     if (v1::Mode::descriptor()->field(i)->message_type()->FindFieldByName(name) == nullptr)
       continue;
     return absl::InvalidArgumentError(
-        absl::StrCat(name, " is an option of another mode than ", ModeName(settings.mode())));
+        absl::StrCat(name, " is not an option of ", ModeName(settings.mode()),
+                     " mode; to create or import with it, give its --mode"));
   }
   return absl::NotFoundError("no option " + Quote(name) +
                              "; a rule's options need an optimizer to be named");

@@ -54,7 +54,7 @@ def test_set_reaches_one_group_or_all_that_have_the_option(server, stock):
         (("set", "demo", "lr=fast"), "expected OPTION=VALUE"),
         (("set", "demo", "lr=1", "beta1=1.5"), "beta1 is 1.5; expected a number in [0, 1)"),
         (("set", "demo", "lr=1", "--group", "x"), 'no group "x"'),
-        (("set", "demo", "quorum=3"), "quorum is an option of another mode than async"),
+        (("set", "demo", "quorum=3"), "quorum is not an option of async mode"),
         (("create", "x", *CREATE[2:], "--mode", "sync"), "workers is not given"),
         (("import", "x", "file", "lr=1"), "a rule's options need an optimizer"),
         (("rm", "demo"), "pass --yes"),

@@ -38,6 +38,17 @@ TEST_F(SessionTest, StepsEigenTensorsAndReadsAccumulatorsByName) {
   EXPECT_EQ(session->Step({}, {.changed_since = 1})->views().size(), 1U);
 }
 
+TEST_F(SessionTest, AReplyShowsNothingOfTheOneWhoseMemoryItTakes) {
+  const Vector values{{1, 2}};
+  const auto session = Open({{"a", values}, {"b", values}}, "optimizer { adagrad {} }");
+  const float* memory = session->Pull({.names = {"a"}, .accumulators = true})->views()[0].data;
+  const Tensors plain = session->Pull().value();
+  ASSERT_EQ(plain.views().size(), 2U);
+  EXPECT_EQ(plain.views()[0].data, memory);
+  EXPECT_EQ(plain.views()[1].steps, std::nullopt);
+  EXPECT_EQ(*plain.Get("b"), values.transpose());
+}
+
 TEST_F(SessionTest, ARefusalNamesItsCauseAndChangesNothing) {
   const Matrix w = Matrix::Ones(2, 3);
   const Matrix transposed = Matrix::Ones(3, 2);

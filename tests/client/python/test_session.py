@@ -187,13 +187,6 @@ def test_closing_finishes_the_submitted_steps_after_an_earlier_ctrl_c(session, m
     assert futures[-1].result()["b"] == -50
 
 
-def test_a_reply_shows_nothing_of_the_one_whose_memory_it_takes(client):
-    session = client.open("demo", {"a": [1, 2], "b": [3, 4]}, gs.AdaGrad())
-    assert session.state("a")["a"].keys() == {"step", "sum"}
-    np.testing.assert_equal(session.pull(), {"a": [1, 2], "b": [3, 4]})
-    np.testing.assert_equal(session.state("b")["b"]["sum"], [0, 0])
-
-
 def test_fsync_is_refused_where_nothing_is_stored():
     with gs.LocalServer() as server, pytest.raises(gs.Error, match="no data directory"):
         gs.connect(server.address).open("demo", {"w": 0}, gs.SGD(), durability="fsync")

@@ -128,6 +128,8 @@ def test_a_group_that_is_refused_is_left_as_it_was(client, named):
     before = model[4].weight.clone()
     with pytest.raises(gs.InvalidArgumentError, match="lr is -1"):
         remote.add_param_group({"params": model[4].parameters(), "lr": -1})
+    with pytest.raises(gs.UnsupportedError, match="float64"):
+        remote.add_param_group({"params": torch.zeros(1, dtype=torch.float64, requires_grad=True)})
     train(model, remote, range(2))
     assert model[4].weight.equal(before)
     remote.add_param_group({"params": model[4].parameters(), "lr": 0.5})

@@ -27,10 +27,12 @@ class Replica:
 
     def extend(self, slots: list[Slot]) -> range:
         """Takes in those slots that are new, and the others' groups. Returns the new positions."""
+        for slot in slots:  # First, since it may refuse one.
+            slot.bind()
         known = len(self.slots)
         held = set(self.slots)
         self.slots += [slot for slot in slots if slot not in held]
-        self._bind(slots)
+        self._bind([])
         added = range(known, len(self.slots))
         self.agree(added)
         return added

@@ -153,8 +153,8 @@ class RemoteOptimizer(torch.optim.Optimizer):
             super().add_param_group(param_group)
             return
         self._options.catch_up(self.global_step)
-        super().add_param_group(param_group)
         name, held = str(len(self._groups)), self.session.info().groups
+        super().add_param_group(param_group)
         try:
             rules = {name: _rules.rule_of_group(self._wrapped, param_group)}
             if name in held:
