@@ -24,7 +24,7 @@ session = client.open("demo", big, gs.SGD(1))
     [
         "session.step(big)",
         "session.pull()",
-        "session.submit(big).result()",
+        "submitted = session.submit(big); submitted.result()",
         "session.submit(big); session.close()",
         "client.open('other', big, gs.SGD(1))",
         "client.sessions()",
@@ -32,7 +32,8 @@ session = client.open("demo", big, gs.SGD(1))
     ],
 )
 def test_ctrl_c_ends_a_program_that_waits_on_a_frozen_server(server, wait):
-    script = f"{OPEN}print('opened'); input(); print('waiting'); {wait}"
+    before, _, wait = wait.rpartition("; ")
+    script = f"{OPEN}print('opened'); input()\n{before}\nprint('waiting'); {wait}"
     with python("-c", script, server.address, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == "opened\n"
         server.freeze()
@@ -46,24 +47,40 @@ def test_ctrl_c_ends_a_program_that_waits_on_a_frozen_server(server, wait):
         assert process.stderr.read().endswith("KeyboardInterrupt\n")
 
 
+def test_ctrl_c_while_a_step_is_being_submitted_ends_the_program_cleanly(server):
+    interrupt = """
+import threading
+def start(thread, start=threading.Thread.start):
+    start(thread)
+    raise KeyboardInterrupt
+threading.Thread.start = start
+session.submit(big)
+"""
+    result = run(sys.executable, "-c", OPEN + interrupt, server.address)
+    assert result.stderr.endswith("KeyboardInterrupt\n")
+    assert gs.connect(server.address).info("demo").version == 0
+
+
 def test_a_submitted_step_is_finished_at_exit(server, client):
     run(sys.executable, "-c", f"{OPEN}session.submit(big)", server.address).check_returncode()
     assert client.info("demo").version == 1
 
 
-def test_a_forked_child_gets_an_error_and_its_exit_does_no_harm():
+@pytest.mark.parametrize("call", ["s.step({'w': 100})", "s.submit({'w': 100}).result()"])
+def test_a_forked_child_gets_an_error_and_its_exit_does_no_harm(call):
     script = """
 import os, sys, gradserve as gs
 with gs.LocalServer() as server, gs.connect(server.address).open("s", {"w": 0}, gs.SGD(1)) as s:
+    s.submit({"w": 0})
     if os.fork() == 0:
         try:
-            s.step({"w": 100})
+            eval(sys.argv[1])
         except gs.Error as error:
             sys.exit(print(error))
     assert os.wait()[1] == 0
     print(s.step({"w": 1})["w"])
 """
-    lines = run(sys.executable, "-c", script).stdout.splitlines()
+    lines = run(sys.executable, "-c", script, call).stdout.splitlines()
     assert "was forked after gradserve had connected" in lines[0]
     assert lines[1] == "-1.0"
 

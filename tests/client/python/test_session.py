@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.processes import snippets
+from support.processes import snippets, wait_until
 
 import gradserve as gs
 from gradserve.optimizers import rule_of
@@ -190,3 +190,14 @@ def test_closing_finishes_the_submitted_steps_after_an_earlier_ctrl_c(session, m
 def test_fsync_is_refused_where_nothing_is_stored():
     with gs.LocalServer() as server, pytest.raises(gs.Error, match="no data directory"):
         gs.connect(server.address).open("demo", {"w": 0}, gs.SGD(), durability="fsync")
+
+
+def test_a_session_that_is_dropped_or_closed_leaves_no_thread(client):
+    before = threading.active_count()
+    client.open("a", {"w": 0}, gs.SGD()).submit({"w": 1})
+    with client.open("b", {"w": 0}, gs.SGD()) as closed:
+        closed.submit({"w": 1})
+    with pytest.raises(gs.Error):
+        closed.submit({"w": 1}).result(60)
+    wait_until(lambda: threading.active_count() <= before and client.info("a").workers == 0)
+    assert client.info("a").version == 1
