@@ -46,16 +46,13 @@ def measure(size, rounds):
             "gradserve, logged": our_timer(stack, size, "log"),
             "TCP echo": remote_timer(stack, BIN / "step_timer", "echo", size),
         }
-        with contextlib.ExitStack() as others:
-            peers = {name: peer_timer(others, *peer, size) for name, peer in PEERS.items()}
-            results = dict(
-                zip(timers | peers, compare([*(timers | peers).values()], rounds), strict=True)
-            )
-        # Ray's idle processes would slow the other peers.
-        results["Ray actor"] = compare(
-            [timers["gradserve"], peer_timer(stack, "ray", "dense", size)], rounds
-        )[1]
-        return results
+        timers |= {name: peer_timer(stack, *peer, size) for name, peer in PEERS.items()}
+        return dict(zip(timers, compare([*timers.values()], rounds), strict=True))
+
+
+def measure_ray(size, rounds):
+    with contextlib.ExitStack() as stack:
+        return compare([our_timer(stack, size), peer_timer(stack, "ray", "dense", size)], rounds)[1]
 
 
 def draw(table, path):
@@ -84,9 +81,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", help="a PNG file to write")
     arguments = parser.parse_args()
-    table = {}
-    for size in arguments.sizes:
-        table[size] = measure(size, arguments.rounds)
+    table = {size: measure(size, arguments.rounds) for size in arguments.sizes}
+    for size in table:
+        # Last, since Ray's idle processes would slow the other peers.
+        table[size]["Ray actor"] = measure_ray(size, arguments.rounds)
         print(f"{size:<22,} {'ms':>8} {'/ first':>9}")
         for name, (seconds, ratio) in table[size].items():
             print(f"{name:22} {seconds * 1e3:8.3f} {ratio:8.2f}x", flush=True)

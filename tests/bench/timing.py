@@ -22,6 +22,7 @@ PEER_SETTINGS = (
     "TF_CPP_MIN_LOG_LEVEL=3",
 )
 ROUNDS, SLICE = 11, 0.15
+WARM_UP = 1.5  # Until each of a peer's threads has all the memory that it needs.
 
 
 def samples(step, seconds, fewest):
@@ -50,11 +51,11 @@ def remote_timer(stack, *command):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     process = stack.enter_context(subprocess.Popen([*map(str, command)], **pipes))
 
-    def measure():
-        print(SLICE, file=process.stdin, flush=True)
+    def measure(seconds=SLICE):
+        print(seconds, file=process.stdin, flush=True)
         return float(process.stdout.readline())
 
-    measure()
+    measure(WARM_UP)
     return measure
 
 
