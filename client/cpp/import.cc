@@ -78,7 +78,6 @@ absl::Status TakeSession(SavedSession& file, const v1::PullResponse& saved, bool
   }
   for (const v1::Table& table : saved.snapshot().tables()) {
     open.tables.push_back(table);
-
     GS_ASSIGN_OR_RETURN(open.records.emplace_back(), file.Take(table, /*state=*/!fresh));
   }
   return file.CheckAllTaken();

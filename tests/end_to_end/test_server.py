@@ -4,7 +4,6 @@ import re
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from support.network import can_make_hosts
 from support.processes import BIN, ROOT, run, snippets, wait_until
 from support.stock import floats
 
@@ -56,8 +55,9 @@ def test_a_second_server_cannot_take_the_port(server, host):
     assert "check that the port is free" in result.stderr
 
 
-@pytest.mark.skipif(not can_make_hosts(), reason="needs root, for a mount namespace")
 def test_it_fits_itself_to_a_containers_limits(start_server):
+    if run("unshare", "--mount", "true").returncode != 0:
+        pytest.skip("needs a mount namespace")
     limits = "mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir cpu memory;"
     limits += "echo 50000 100000 > cpu.max; echo 536870912 > memory.max;"
     limits += "echo 50000 > cpu/cpu.cfs_quota_us; echo 100000 > cpu/cpu.cfs_period_us;"
